@@ -1,0 +1,1 @@
+"""What every layer shares: kernels, the neighbour test, record batches and the ring."""

@@ -1,0 +1,95 @@
+"""Which records a window holds. They are always one range of record numbers, [start, end)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdet.core.arrays import Floats, Ints
+from streamdet.core.jit import kernel
+from streamdet.core.ring import Ring
+
+_NO_STAMPS = np.empty(0)
+
+
+class Limits(NamedTuple):
+    """Durations are in the unit of the stamps, and 0 where they do not apply."""
+
+    max_records: int
+    min_records: int = 0
+    duration: float = 0.0
+    delay_records: int = 0
+    delay_duration: float = 0.0
+
+
+class Extent:
+    """Follows the window's range as records arrive, wait out their delay, join and expire."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.timed = limits.duration > 0 or limits.delay_duration > 0
+        self.start = self.end = self.arrived = 0
+        self._stamps = Ring(np.empty(0))
+
+    def advance(self, count: int, stamps: Floats | None) -> None:
+        """Take in `count` records."""
+        if self.timed:
+            self.trace(count, stamps)
+        else:
+            self.arrived += count
+            waiting = min(self.limits.delay_records, self.limits.max_records)
+            self.end = max(self.end, self.arrived - waiting)
+            self.start = max(0, self.end - self.limits.max_records)
+
+    def trace(self, count: int, stamps: Floats | None, *, delayed: bool = True) -> Ints:
+        """Take in `count` records; return the (start, end) that each one's arrival leads to."""
+        held = _NO_STAMPS
+        if self.timed:
+            row = self._stamps.grow(count, self.start)
+            held = self._stamps.columns[0]
+            held[row : row + count] = stamps
+        limits = self.limits if delayed else Limits(*self.limits[:3])
+        ranges = np.empty((count, 2), np.int64)
+        self.start, self.end = _trace(
+            *limits, held, self._stamps.base, self.arrived, self.start, self.end, ranges
+        )
+        self.arrived += count
+        return ranges
+
+    def lower_stamps(self, latest: float) -> None:
+        """Stream time has gone back to `latest`."""
+        stamps = self._stamps.columns[0]
+        np.minimum(stamps, latest, out=stamps)
+
+
+@kernel
+def _trace(
+    max_records: int,
+    min_records: int,
+    duration: float,
+    delay_records: int,
+    delay_duration: float,
+    stamps: Floats,
+    base: int,
+    arrived: int,
+    start: int,
+    end: int,
+    ranges: Ints,
+) -> tuple[int, int]:
+    most_waiting = max_records if delay_duration > 0 else min(delay_records, max_records)
+    for index in range(len(ranges)):
+        arrived += 1
+        end = max(end, arrived - most_waiting)
+        if delay_duration > 0:
+            now = stamps[arrived - 1 - base]
+            while now - stamps[end - base] >= delay_duration:
+                end += 1
+        start = max(start, end - max_records)
+        if duration > 0:
+            while (
+                end - start > min_records
+                and stamps[end - 1 - base] - stamps[start - base] >= duration
+            ):
+                start += 1
+        ranges[index, 0] = start
+        ranges[index, 1] = end
+    return start, end

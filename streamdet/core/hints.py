@@ -1,0 +1,36 @@
+"""Facts that kernels pass to the compiler, each of which saves instructions in an inner loop."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _natural(_: Any, index: Any) -> Any:
+    """natural(index): an index that is not negative, so it needs no wrap-around code."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.and_(values[0], values[0].type(2**63 - 1))
+
+    return types.int64(types.int64), emit
+
+
+def _shaped(_: Any, array: Any, sizes: Any) -> Any:
+    """shaped(array, sizes): the array, given its sizes after the first as values to compile in."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        inner = cgutils.unpack_tuple(builder, values[1])
+        strides = [view.itemsize.type(array.dtype.bitwidth // 8)]
+        for size in reversed(inner):
+            strides.insert(0, builder.mul(strides[0], size))
+        view.shape = cgutils.pack_array(builder, [builder.extract_value(view.shape, 0), *inner])
+        view.strides = cgutils.pack_array(builder, strides)
+        return view._getvalue()
+
+    return array(array, types.UniTuple(types.int64, array.ndim - 1)), emit
+
+
+natural = intrinsic(_natural)
+shaped = intrinsic(_shaped)

@@ -1,0 +1,1 @@
+"""Distance outliers over a sliding window."""

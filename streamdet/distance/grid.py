@@ -1,0 +1,226 @@
+"""The sliding detector: owns the arrays, and decides when to sweep or recut the cells."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from streamdet.core.arrays import Bools, Floats, Ints
+from streamdet.distance.arrivals import join, judge_arrivals
+from streamdet.distance.cells import WASTED_READS, empty_cells, sweep
+from streamdet.distance.lattice import (
+    empty_lattice,
+    rehome,
+    screen_arrivals,
+    slots_for,
+    tally,
+)
+from streamdet.distance.nearest import Evidence, gather_evidence
+from streamdet.distance.partition import fit_partition, locate
+from streamdet.distance.records import HOMELESS, record_ring, view_records
+from streamdet.distance.threshold import Threshold
+from streamdet.distance.verdicts import collect_due, reopen, settle
+
+# Cells are recut once searches have wasted this many block reads per record of the window. That is
+# about what a recut costs, so neither stale cells nor recutting can take most of the time.
+_WASTE_PER_RECUT = 2
+
+
+class SlidingGrid:
+    """Exact distance outliers among a moving range of records. Input is taken as checked."""
+
+    def __init__(self, radius: float, threshold: Threshold, dimensions: int) -> None:
+        self.radius = radius
+        self.limit = radius * radius
+        self.threshold = threshold
+        self.start = self.end = 0
+        self._ring = record_ring(dimensions)
+        self._records = view_records(self._ring)
+        self._lattice = empty_lattice(radius, dimensions, slots_for(0))
+        self._listed = np.empty(0, np.int64)
+        self._located = self._joined = self._counted = self._cut_at = 0
+        self._proven_for = 0
+        self._patience = 1
+        self._recut()
+
+    @property
+    def arrived(self) -> int:
+        return self._ring.end
+
+    def points(self, start: int, end: int) -> Floats:
+        """A view of the records numbered [start, end), good until the next `append`."""
+        return self._records.points[self._ring.rows(start, end)]
+
+    def append(self, points: Floats) -> None:
+        """Store arrivals. They are nobody's neighbours until the window moves over them."""
+        base, held = self._ring.base, self._records.points
+        row = self._ring.grow(len(points), self.start)
+        if self._ring.base != base or self._ring.columns[0] is not held:
+            self._records = view_records(self._ring)
+        self._records.points[row : row + len(points)] = points
+        self._records.homes[row : row + len(points)] = HOMELESS
+
+    def move(self, start: int, end: int) -> None:
+        """Make the window the records numbered [start, end). Neither may go back."""
+        self.start, self.end = start, end
+
+    def judge(
+        self, first: int, ranges: Ints, on_flagged: Callable[[Ints, Ints], None] | None = None
+    ) -> Bools:
+        """Move through `ranges`, judging one record against each, from record `first` on.
+
+        `on_flagged(numbers, ranges)` is called while `evidence` can still explain those records.
+        """
+        flags = np.empty(len(ranges), np.bool_)
+        if self._counted < self.end:
+            self._tally()
+        self._fit_lattice(int(ranges[-1, 1] - ranges[-1, 0]))
+        screen_arrivals(
+            self._lattice,
+            self._tree,
+            self._records,
+            self._ring.base,
+            self._counted,
+            first,
+            ranges,
+            self.threshold,
+            flags,
+        )
+        self._counted = int(ranges[-1, 1])
+        done = 0
+        while done < len(ranges):
+            self._locate()
+            count, self._joined = judge_arrivals(
+                self._cells,
+                self._records,
+                self._ring.base,
+                self._joined,
+                first + done,
+                ranges[done:],
+                self.limit,
+                self.threshold,
+                self._budget,
+                flags[done:],
+            )
+            if on_flagged and len(flagged := done + np.flatnonzero(flags[done : done + count])):
+                on_flagged(first + flagged, ranges[flagged])
+            done += count
+            self.move(*ranges[min(done, len(ranges) - 1)].tolist())
+            if done < len(ranges):
+                self._catch_up()
+        return flags
+
+    def outliers(self) -> Ints:
+        """The window's outliers, as ascending record numbers."""
+        needed = self.threshold.at(self.end - self.start) + 1
+        if needed == 1:
+            return np.empty(0, np.int64)
+        self._tally()
+        if needed > self._proven_for:
+            rows = self._ring.rows(self.start, self.end)
+            reopen(self._records, rows.start, rows.stop, needed)
+        self._proven_for = needed
+        # Where M follows N, spare neighbours let a proof survive the next few rises.
+        wanted = needed + needed // 8 * (needed > self.threshold.least + 1)
+        if len(self._listed) != len(self._records.proof):
+            self._listed = np.empty(len(self._records.proof), np.int64)
+        base = self._ring.base
+        count = collect_due(
+            self._lattice, self._records, base, self.start, self.end, needed, self._listed
+        )
+        due, flags = self._listed[:count], np.empty(count, np.bool_)
+        done = 0
+        while done < count:
+            self._catch_up()
+            done += settle(
+                self._cells,
+                self._records,
+                base,
+                self.start,
+                self.end,
+                self.limit,
+                needed,
+                wanted,
+                self._budget,
+                due[done:],
+                flags[done:],
+            )
+        return due[flags]
+
+    def evidence(self, numbers: Ints, ranges: Ints, shown: int) -> Evidence:
+        """Measure records against windows that the cells still hold, with `shown` nearest."""
+        evidence = Evidence.blank(numbers, ranges, shown)
+        most = self.threshold.at(int((ranges[:, 1] - ranges[:, 0]).max(initial=0)))
+        scratch = np.empty((max(most, shown), 2))
+        gather_evidence(
+            self._cells,
+            self._records,
+            self._ring.base,
+            self.limit,
+            self.threshold,
+            scratch,
+            evidence,
+        )
+        return evidence
+
+    def standing_evidence(self, numbers: Ints, shown: int) -> Evidence:
+        """Measure records against the window as it stands."""
+        self._catch_up()
+        return self.evidence(numbers, np.tile([self.start, self.end], (len(numbers), 1)), shown)
+
+    def _fit_lattice(self, size: int) -> None:
+        if not slots_for(size) <= len(self._lattice.slots) <= 4 * slots_for(size):
+            dimensions = self._records.points.shape[1]
+            self._lattice = empty_lattice(self.radius, dimensions, slots_for(size))
+            self._counted = self.start
+
+    def _tally(self) -> None:
+        size = self.end - self.start
+        self._fit_lattice(size)
+        first = max(self._counted, self.start)
+        lap = self.threshold.at(size) + 1
+        tally(
+            self._lattice,
+            self._tree,
+            self._records,
+            self._ring.base,
+            first,
+            self.start,
+            self.end,
+            lap,
+        )
+        self._counted, self._proven_for = self.end, min(self._proven_for, lap)
+
+    def _catch_up(self) -> None:
+        """Bring the cells up to the window, with blocks and search budget to spare."""
+        if self._cells.counters[WASTED_READS] > self._budget:
+            # If so soon after a recut, the searches are costly whatever the cells.
+            soon = self.end - self._cut_at < (self.end - self.start) // 4
+            self._patience = self._patience * 2 if soon else max(1, self._patience // 2)
+            self._recut()
+        while True:
+            self._locate()
+            joined = max(self._joined, self.start)
+            self._joined = join(self._cells, self._records, self._ring.base, joined, self.end)
+            if self._joined == self.end:
+                return
+            free, blocks = sweep(self._cells, self.start), len(self._cells.blocks)
+            outgrown = self.end - self.start > 1.25 * self._cut_for + 256
+            if outgrown or free < blocks // 10 or self.end - self.start < self._cut_for // 2:
+                self._recut()
+
+    def _locate(self) -> None:
+        if self._located < self._ring.end:
+            rows = self._ring.rows(max(self._located, self.start), self._ring.end)
+            locate(self._tree, self._records.points, self._records.homes, rows.start, rows.stop)
+            self._located = self._ring.end
+
+    def _recut(self) -> None:
+        size = self.end - self.start
+        self._tree, count = fit_partition(self.points(self.start, self.end), self.limit)
+        self._cells = empty_cells(0, 0, 1)  # let the old blocks go before the new ones are made
+        self._cells = empty_cells(count, size, self._records.points.shape[1])
+        rows = self._ring.rows(self.start, self._ring.end)
+        rehome(self._lattice, self._tree, self._records, rows.start, rows.stop)
+        self._located = self._joined = self.start
+        self._cut_at, self._cut_for = self.end, size
+        self._budget = _WASTE_PER_RECUT * self._patience * max(size, 1024)

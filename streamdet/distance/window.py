@@ -1,0 +1,135 @@
+"""`DistanceWindow`, the sliding detector as Python programs see it."""
+
+import math
+from collections.abc import Iterator
+from datetime import timedelta
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamdet.core.arrays import Bools, Floats, Ints
+from streamdet.core.extent import Extent, Limits
+from streamdet.core.points import as_points, as_times, positive_number, whole_number
+from streamdet.distance.grid import SlidingGrid
+from streamdet.distance.threshold import MAX_WINDOW, Threshold
+
+_STEP = 8192  # a larger call is taken in steps, so that memory follows the window and not the call
+
+
+class DistanceWindow:
+    """The records of a sliding window that have fewer than M others within `radius`.
+
+    M is `min_neighbors`, or floor(N * (1 - fraction)) for a window of N records; given both, the
+    larger. The window is the last `size` records, or those of the last `duration` seconds, but at
+    least `min_records` and at most `max_records`. A record joins it after `delay`: records with
+    `size`, seconds with `duration`, or a `timedelta` with either.
+
+    >>> window = DistanceWindow(radius=1.0, min_neighbors=2, size=4)
+    >>> window.judge([[0.0], [0.5], [0.9], [7.0]]).tolist()
+    [True, True, False, True]
+    >>> window.outliers().tolist()
+    [3]
+    """
+
+    def __init__(
+        self,
+        radius: float,
+        min_neighbors: int | None = None,
+        size: int | None = None,
+        *,
+        fraction: float | None = None,
+        duration: float | timedelta | None = None,
+        delay: float | timedelta = 0,
+        min_records: int = 1000,
+        max_records: int = 10_000_000,
+    ) -> None:
+        self._radius = positive_number("radius", radius)
+        self._extent = Extent(_limits(size, duration, delay, min_records, max_records))
+        self._threshold = _threshold(min_neighbors, fraction, self._extent.limits.max_records)
+        self._grid: SlidingGrid | None = None
+        self._dimensions: int | None = None
+        self._latest = -math.inf
+
+    def __len__(self) -> int:
+        """N, the number of records that have joined and not expired."""
+        return self._extent.end - self._extent.start
+
+    def extend(self, points: ArrayLike, times: ArrayLike | None = None) -> None:
+        """Append (n, d) `points` and expire the oldest. `times` are seconds that never fall."""
+        for grid, count, stamps in self._arrive(points, times):
+            self._extent.advance(count, stamps)
+            grid.move(self._extent.start, self._extent.end)
+
+    def judge(self, points: ArrayLike, times: ArrayLike | None = None) -> Bools:
+        """As `extend`, and say of each record whether it was an outlier on arrival."""
+        flags = [
+            grid.judge(grid.arrived - count, self._extent.trace(count, stamps))
+            for grid, count, stamps in self._arrive(points, times)
+        ]
+        return flags[0] if len(flags) == 1 else np.concatenate([np.empty(0, np.bool_), *flags])
+
+    def outliers(self) -> Ints:
+        """The window's outliers as ascending record numbers, counted from 0 since the start."""
+        return self._grid.outliers() if self._grid else np.empty(0, np.int64)
+
+    def _arrive(
+        self, points: ArrayLike, times: ArrayLike | None
+    ) -> Iterator[tuple[SlidingGrid, int, Floats | None]]:
+        """Check everything, and only then store the records, a step at a time."""
+        array = as_points(points, self._dimensions)
+        stamps = as_times(times, len(array), self._latest) if self._extent.timed else None
+        for first in range(0, len(array), _STEP):
+            if self._grid is None:
+                self._dimensions = array.shape[1]
+                self._grid = SlidingGrid(self._radius, self._threshold, array.shape[1])
+            step = array[first : first + _STEP]
+            self._grid.append(step)
+            if stamps is None:
+                yield self._grid, len(step), None
+            else:
+                self._latest = stamps[first + len(step) - 1]
+                yield self._grid, len(step), stamps[first : first + _STEP]
+
+
+def _limits(
+    size: int | None,
+    duration: float | timedelta | None,
+    delay: float | timedelta,
+    min_records: int,
+    max_records: int,
+) -> Limits:
+    if (size is None) == (duration is None):
+        raise ValueError("give either size (records) or duration (seconds)")
+    if duration is None:
+        limits = Limits(whole_number("size", size, 1, MAX_WINDOW))
+    else:
+        limits = Limits(
+            whole_number("max_records", max_records, 1, MAX_WINDOW),
+            whole_number("min_records", min_records, 0, MAX_WINDOW),
+            _seconds("duration", duration),
+        )
+    if not delay:
+        return limits
+    if duration is None and not isinstance(delay, timedelta):
+        return limits._replace(delay_records=whole_number("delay", delay, 0, MAX_WINDOW))
+    return limits._replace(delay_duration=_seconds("delay", delay))
+
+
+def _seconds(name: str, span: float | timedelta) -> float:
+    return positive_number(name, span.total_seconds() if isinstance(span, timedelta) else span)
+
+
+def _threshold(min_neighbors: int | None, fraction: float | None, full: int) -> Threshold:
+    if min_neighbors is None and fraction is None:
+        raise ValueError("give min_neighbors, fraction or both")
+    if min_neighbors is not None:
+        min_neighbors = whole_number("min_neighbors", min_neighbors, 0, MAX_WINDOW - 1)
+    if fraction is not None and positive_number("fraction", fraction) >= 1:
+        raise ValueError(f"fraction must lie between 0 and 1, not {fraction!r}")
+    threshold = Threshold.of(min_neighbors, fraction)
+    if threshold.at(full) == 0:
+        raise ValueError(
+            f"a full window of {full:,} records would need 0 neighbours, so nothing could be an "
+            "outlier; lower fraction, or set min_neighbors to 1 or more"
+        )
+    return threshold

@@ -1,0 +1,1 @@
+"""Batches in, events out. Nothing here touches a socket or the wall clock."""

@@ -1,0 +1,1 @@
+"""The loops that drive the pipeline. Threads and clocks live here."""
