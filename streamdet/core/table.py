@@ -28,7 +28,7 @@ def empty_table(words: int, capacity: int = 64) -> Table:
 
 def with_room(table: Table, more: int) -> Table:
     """The table, or a larger one with the same entries, that can take `more` new keys."""
-    needed = int(table.counters[HELD]) + more
+    needed = int(table.counters[HELD] + more)
     if needed <= len(table.keys):
         return table
     larger = empty_table(table.keys.shape[1], max(needed, 2 * len(table.keys)))

@@ -29,7 +29,7 @@ class SlidingGrid:
     """Exact distance outliers among a moving range of records. Input is taken as checked."""
 
     def __init__(self, radius: float, threshold: Threshold, dimensions: int) -> None:
-        self.radius = radius
+        self.radius, self.dimensions = radius, dimensions
         self.limit = radius * radius
         self.threshold = threshold
         self.start = self.end = 0
@@ -49,6 +49,9 @@ class SlidingGrid:
     def points(self, start: int, end: int) -> Floats:
         """A view of the records numbered [start, end), good until the next `append`."""
         return self._records.points[self._ring.rows(start, end)]
+
+    def points_of(self, numbers: Ints) -> Floats:
+        return self._records.points[numbers - self._ring.base]
 
     def append(self, points: Floats) -> None:
         """Store arrivals. They are nobody's neighbours until the window moves over them."""
@@ -169,8 +172,7 @@ class SlidingGrid:
 
     def _fit_lattice(self, size: int) -> None:
         if not slots_for(size) <= len(self._lattice.slots) <= 4 * slots_for(size):
-            dimensions = self._records.points.shape[1]
-            self._lattice = empty_lattice(self.radius, dimensions, slots_for(size))
+            self._lattice = empty_lattice(self.radius, self.dimensions, slots_for(size))
             self._counted = self.start
 
     def _tally(self) -> None:
@@ -218,7 +220,7 @@ class SlidingGrid:
         size = self.end - self.start
         self._tree, count = fit_partition(self.points(self.start, self.end), self.limit)
         self._cells = empty_cells(0, 0, 1)  # let the old blocks go before the new ones are made
-        self._cells = empty_cells(count, size, self._records.points.shape[1])
+        self._cells = empty_cells(count, size, self.dimensions)
         rows = self._ring.rows(self.start, self._ring.end)
         rehome(self._lattice, self._tree, self._records, rows.start, rows.stop)
         self._located = self._joined = self.start

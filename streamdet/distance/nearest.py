@@ -39,7 +39,9 @@ class Evidence(NamedTuple):
     def blank(cls, numbers: Ints, ranges: Ints, shown: int) -> "Evidence":
         count = len(numbers)
         needed, similar = np.empty((2, count), np.int64)
-        return cls(numbers, ranges, needed, similar, np.empty((count, 2)), np.empty((count, shown, 2)))
+        return cls(
+            numbers, ranges, needed, similar, np.empty((count, 2)), np.empty((count, shown, 2))
+        )
 
 
 @kernel

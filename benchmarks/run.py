@@ -1,0 +1,26 @@
+"""Runs the benchmarks and prints their tables. docs/benchmarks.md describes the data folder."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import end_to_end
+import sliding
+
+BENCHMARKS = {
+    "sliding": lambda data, scratch: sliding.speed(data),
+    "window-memory": lambda data, scratch: sliding.memory(),
+    "replay": end_to_end.speed,
+    "replay-memory": end_to_end.memory,
+    "quality": end_to_end.quality,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with streams/ and fraud/")
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        print(f"\n## {name}\n", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            BENCHMARKS[name](arguments.data, Path(scratch))

@@ -1,0 +1,3 @@
+from streamdet.cli.main import main
+
+main()

@@ -1,0 +1,87 @@
+"""`streamdet demo`."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamdet.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from streamdet.core.events import Event
+
+_PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
+
+
+class _Alerted:
+    kinds = ("alert",)
+
+    def __init__(self) -> None:
+        self.record_ids: set[str] = set()
+
+    def write(self, events: Sequence["Event"]) -> None:
+        self.record_ids.update(getattr(event, "record_id") for event in events)  # noqa: B009
+
+
+@click.command()
+@click.option("--seed", default=0, type=click.IntRange(min=0), help="Make other traffic.")
+@click.option(
+    "--save",
+    metavar="FOLDER",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the traffic and its config in this folder.",
+)
+def demo(seed: int, save: Path | None) -> None:
+    """Make up card traffic with planted fraud, and find it."""
+    import tempfile
+
+    import pyarrow.csv
+
+    from streamdet.cli.terminal import TableSink, consoles
+    from streamdet.pipeline.config_file import load_config
+    from streamdet.service.replay import replay
+    from streamdet.sources.files import Files
+    from streamdet.sources.traffic import card_traffic
+
+    for name in (_PAYMENTS, _CONFIG):
+        if save and (save / name).exists():
+            raise ConfigError(f"{save / name} is already there; remove it, or name another folder")
+    traffic, alerted = card_traffic(seed), _Alerted()
+    click.echo(f"Replaying {len(traffic):,} made-up card payments from two weeks.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = save or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        plain = pyarrow.csv.WriteOptions(quoting_style="none")
+        pyarrow.csv.write_csv(traffic, folder / _PAYMENTS, plain)
+        (folder / _CONFIG).write_bytes(Path(__file__).with_suffix(".toml").read_bytes())
+        config = load_config(folder / _CONFIG)
+        table = TableSink(consoles()[0], alerted.kinds, config.fields.entity)
+        files = Files([str(folder / _PAYMENTS)], config.layout)
+        replay(config, files, [table, alerted], time_order=True)
+    _score(dict(zip(traffic["id"].to_pylist(), traffic["fraud"].to_pylist(), strict=True)), alerted)
+    _suggest_next(save)
+
+
+def _score(fraud_of: dict[str, str], alerted: _Alerted) -> None:
+    from streamdet.sources.traffic import FRAUDS
+
+    planted, caught = Counter(fraud_of.values()), Counter(map(fraud_of.get, alerted.record_ids))
+    click.echo(f"\n{'planted fraud':<42}caught  missed")
+    for kind, description in FRAUDS.items():
+        click.echo(f"{description:<42}{caught[kind]:>6}{planted[kind] - caught[kind]:>8}")
+    click.echo(f"\nFalse alarms: {caught['']} among {planted['']:,} honest payments.")
+    click.echo("Fraud that looks like any other payment is no outlier, so it goes unseen.")
+
+
+def _suggest_next(save: Path | None) -> None:
+    command = sys.argv[0] if Path(sys.argv[0]).name == "streamdet" else "streamdet"
+    folder = save or Path("demo")
+    click.echo("\nNext, replay this traffic yourself, then edit the config to fit a file of yours:")
+    if not save:
+        click.echo(f"  {shlex.quote(command)} demo --save {folder}")
+    replay = [command, "replay", str(folder / _PAYMENTS), "-c", str(folder / _CONFIG)]
+    click.echo(f"  {shlex.join(replay)}")

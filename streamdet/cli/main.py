@@ -1,0 +1,60 @@
+"""The `streamdet` command. Commands import what they need when they run, so help is instant."""
+
+import gc
+import logging
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from streamdet.cli.demo import demo
+from streamdet.cli.replay import replay
+from streamdet.cli.text import printable
+from streamdet.core.errors import StreamdetError
+
+
+@click.group(commands=[demo, replay], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamdet")
+def streamdet() -> None:
+    """Find exact, explained outliers in streams of transactions.
+
+    Start with `streamdet demo`.
+    """
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Whatever stderr is by now, so that a progress bar can move out of the way.
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def main() -> NoReturn:
+    # The imports make many objects that live for good, and collecting among them is slow.
+    gc.set_threshold(200_000)
+    log = logging.getLogger("streamdet")
+    log.addHandler(_Notices())
+    log.setLevel(logging.INFO)
+    try:
+        status = streamdet.main(prog_name="streamdet", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        status = _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        status = _fail("interrupted", 1)
+    except StreamdetError as error:
+        status = _fail(str(error), error.exit_status)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        status = _fail(f"{where}{error.strerror or error}", 1)
+    except MemoryError:
+        status = _fail("out of memory; shorten the window, or lower history.max_entities", 1)
+    gc.freeze()
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"error: {printable(' '.join(message.split()))}", file=sys.stderr)
+    return status

@@ -1,0 +1,156 @@
+"""`streamdet replay`."""
+
+import os
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from streamdet.cli.text import printable
+from streamdet.core.errors import ConfigError, suggest
+
+if TYPE_CHECKING:
+    from streamdet.pipeline.config import Config
+    from streamdet.pipeline.pipeline import Pipeline
+    from streamdet.sinks.lines import Sink
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument(
+    "paths",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+)
+@click.option("-c", "--config", "config_path", required=True, type=_FILE, help="The TOML config.")
+@click.option("--out", type=_FILE, help="Write events to this file as JSON Lines.")
+@click.option(
+    "--events",
+    default="alert,reject",
+    show_default=True,
+    metavar="TYPES",
+    help="The events to show or write: alert, reject, window.",
+)
+@click.option("--summary", "summary_path", type=_FILE, help="Write the summary as JSON too.")
+@click.option(
+    "--order",
+    type=click.Choice(["time", "arrival"]),
+    help="Sort by time (the default for files), or keep the input's order (for stdin).",
+)
+@click.option("--speed", type=float, help="Play at this multiple of real time, such as 60.")
+@click.option("--encoding", help="The text files' encoding, such as cp1252.")
+@click.option("--sinks", "use_sinks", is_flag=True, help="Also write to the config's sinks.")
+def replay(
+    paths: tuple[str, ...],
+    config_path: Path,
+    out: Path | None,
+    events: str,
+    summary_path: Path | None,
+    order: str | None,
+    speed: float | None,
+    encoding: str | None,
+    use_sinks: bool,
+) -> None:
+    """Run history through the pipeline and show its alerts.
+
+    Each FILE is CSV, JSON Lines or Parquet, gzipped or not; - is standard input. A terminal gets
+    a table, and a pipe gets JSON Lines.
+    """
+    import msgspec
+
+    from streamdet.pipeline.config_file import check_encoding, load_config
+    from streamdet.service import replay as service
+    from streamdet.sources.files import STDIN, Files
+
+    began = time.monotonic()
+    config = load_config(config_path)
+    if encoding:
+        check_encoding("--encoding", encoding)
+    if speed is not None and not speed > 0:
+        raise ConfigError("--speed must be above 0")
+    if (speed or order == "time") and not config.fields.time:
+        raise ConfigError(
+            f"{'--speed' if speed else '--order time'} needs fields.time in the config"
+        )
+    written = [out, summary_path, *(sink.path for sink in config.sinks if use_sinks)]
+    _refuse_overwriting(list(filter(None, written)), [config_path, *set(paths) - {STDIN}])
+
+    with ExitStack() as stack:
+        summary_file = summary_path and stack.enter_context(summary_path.open("wb"))
+        sinks, options = _outputs(stack, config, _event_types(events), out, use_sinks)
+        pipeline = service.replay(
+            config,
+            Files(paths, config.layout, encoding or config.source.encoding),
+            sinks,
+            time_order=order == "time"
+            if order
+            else bool(config.fields.time) and STDIN not in paths,
+            speed=speed,
+            **options,
+        )
+        if summary_file:
+            summary_file.write(msgspec.json.encode(pipeline.summary()) + b"\n")
+    service.check_usable(pipeline)
+    click.echo(summary_text(pipeline, time.monotonic() - began), err=True)
+
+
+def summary_text(pipeline: "Pipeline", seconds: float) -> str:
+    summary = pipeline.summary()
+    always = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
+    counts = [name for name in ("late", "ahead", "unjudged") if getattr(summary, name)]
+    text = ", ".join(f"{name} {getattr(summary, name):,}" for name in (*always, *counts))
+    text += f" in {seconds:.1f} s"
+    if reject := pipeline.first_reject:
+        text += "\n" + printable(f"first reject: {reject.place}: {reject.reason}")
+    return text
+
+
+def _event_types(listed: str) -> set[str]:
+    from streamdet.core.events import EventType
+
+    kinds = {kind.strip() for kind in listed.split(",")}
+    for kind in kinds - set(get_args(EventType)):
+        raise ConfigError(f"--events cannot have {kind!r}; {suggest(kind, get_args(EventType))}")
+    return kinds
+
+
+def _refuse_overwriting(written: list[Path | str], read: list[Path | str]) -> None:
+    for index, target in enumerate(written):
+        if os.path.exists(target) and not os.path.isfile(target):
+            continue  # such as /dev/null
+        for other in [*read, *written[:index]]:
+            if os.path.realpath(target) == os.path.realpath(other):
+                raise ConfigError(f"{target} is already in use by this run; write to another file")
+
+
+def _outputs(
+    stack: ExitStack, config: "Config", kinds: set[str], out: Path | None, use_sinks: bool
+) -> tuple[list["Sink"], dict[str, Any]]:
+    """The sinks, and the options that show progress."""
+    from streamdet.sinks.lines import JsonLinesSink
+
+    sinks: list[Sink] = []
+    options = {}
+    for sink in config.sinks if use_sinks else ():
+        file = stack.enter_context(Path(sink.path).open("ab")) if sink.path else sys.stdout.buffer
+        sinks.append(JsonLinesSink(file, sink.events))
+    stdout_taken = use_sinks and any(sink.type == "stdout" for sink in config.sinks)
+    if out:
+        sinks.append(JsonLinesSink(stack.enter_context(out.open("wb")), kinds))
+    elif not stdout_taken and not sys.stdout.isatty():
+        sinks.append(JsonLinesSink(sys.stdout.buffer, kinds))
+    if not stdout_taken and (sys.stdout.isatty() or sys.stderr.isatty()):
+        from streamdet.cli.terminal import TableSink, consoles, progress_bar
+
+        results, status = consoles()
+        if sys.stdout.isatty() and not out:
+            sinks.append(TableSink(results, kinds, config.fields.entity))
+        if sys.stderr.isatty():
+            options["on_progress"] = stack.enter_context(progress_bar(status))
+    return sinks, options

@@ -1,0 +1,94 @@
+"""Decoded records, as they pass from a source to the pipeline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from streamdet.core.arrays import Floats, Ints
+
+SECOND = 1_000_000  # times are whole microseconds since the Unix epoch
+DAY = 86_400 * SECOND
+
+TimeFormat = Literal[
+    "iso8601", "day-first", "month-first", "epoch-s", "epoch-ms", "epoch-us", "epoch-ns"
+]
+Decimal = Literal[".", ","]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The fields that a config names. No other field is decoded."""
+
+    numbers: tuple[str, ...]
+    texts: tuple[str, ...] = ()
+    time: str | None = None
+    keys: tuple[str, ...] = ()  # the texts that verdicts depend on
+    time_format: TimeFormat | None = None
+    decimal: Decimal | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.numbers, *self.texts, *filter(None, [self.time])]))
+
+
+class Origin(NamedTuple):
+    """A file that records come from, and what its positions count."""
+
+    path: str
+    unit: str
+
+    @property
+    def name(self) -> str:
+        """The same wherever the file lies, so that ids do not depend on its folder."""
+        return PurePath(self.path).name
+
+    def describe(self, position: int) -> dict[str, str | int]:
+        return {"file": self.path, self.unit: position}
+
+
+class Rejected(NamedTuple):
+    origin: int
+    position: int
+    reason: str
+    before_row: int = 0  # where it stood among its batch's records
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records in columns: `origin`, `position`, `time`, then `number:` and `text:` per field."""
+
+    columns: pa.RecordBatch
+    origins: Sequence[Origin]
+    rejected: Sequence[Rejected] = ()
+
+    def __len__(self) -> int:
+        return int(self.columns.num_rows)
+
+    def times(self) -> Ints | None:
+        return self.columns["time"].to_numpy() if "time" in self.columns.schema.names else None
+
+    def numbers(self, field: str) -> Floats:
+        values: Floats = self.columns[f"number:{field}"].to_numpy()
+        return values
+
+    def texts(self, field: str) -> pa.StringArray:
+        return self.columns[f"text:{field}"]
+
+    def slice(self, start: int, end: int) -> "Batch":
+        last = end + (end == len(self))
+        rejected = [
+            row._replace(before_row=row.before_row - start)
+            for row in self.rejected
+            if start <= row.before_row < last
+        ]
+        return Batch(self.columns.slice(start, end - start), self.origins, rejected)
+
+    def take(self, rows: Ints) -> "Batch":
+        return Batch(self.columns.take(rows), self.origins)
+
+    @staticmethod
+    def join(batches: "Sequence[Batch]") -> "Batch":
+        return Batch(pa.concat_batches([batch.columns for batch in batches]), batches[-1].origins)

@@ -1,0 +1,66 @@
+"""The events that the pipeline raises. They encode to strict JSON."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+EventType = Literal["alert", "window", "reject"]
+INFINITE = 1e308  # JSON has no infinity
+
+Position = dict[str, str | int]
+
+
+class FeatureValue(Struct, gc=False):
+    value: float
+    typical: float
+    share: float
+
+
+class Neighbour(Struct, gc=False):
+    record_id: str
+    distance: float
+
+
+class Alert(Struct, tag="alert", gc=False):
+    id: str
+    detector: str
+    record_id: str
+    time: str | None
+    score: float
+    summary: str
+    record: dict[str, str | None]
+    features: dict[str, FeatureValue]
+    nearest: list[Neighbour]
+    source: Position
+    config: str
+
+
+class Window(Struct, tag="window", gc=False):
+    time: str | None
+    records: int
+    size: int
+    waiting: int
+    needed: int
+    cells: dict[str, int] | None
+    outliers: int
+    entered: list[str]
+    left: list[str]
+    config: str
+
+
+class Reject(Struct, tag="reject", gc=False):
+    source: Position
+    reason: str
+
+    @property
+    def place(self) -> str:
+        return " ".join(str(part) for pair in self.source.items() for part in pair).removeprefix(
+            "file "
+        )
+
+
+Event = Alert | Window | Reject
+
+
+def event_type(event: Event) -> str:
+    return str(event.__struct_config__.tag)

@@ -1,0 +1,61 @@
+"""Stream time: the latest event time accepted, guarded against clocks that are far off."""
+
+import numpy as np
+
+from streamdet.core.arrays import Ints
+from streamdet.core.jit import kernel
+
+JUMP_AFTER = 3
+RETURN_AFTER = 1000
+_UNSET = np.iinfo(np.int64).min
+_NOW, _AHEAD_RUN, _BEHIND_RUN, _BEHIND_LATEST, _LATE, _AHEAD = range(6)
+
+
+class StreamClock:
+    def __init__(self, max_jump: int) -> None:
+        self.max_jump = max_jump
+        self.state = np.array([_UNSET, 0, 0, 0, 0, 0])
+
+    @property
+    def now(self) -> int | None:
+        return None if self.state[_NOW] == _UNSET else int(self.state[_NOW])
+
+    @property
+    def late(self) -> int:
+        """How many records were behind stream time."""
+        return int(self.state[_LATE])
+
+    @property
+    def ahead(self) -> int:
+        """How many were too far ahead to move it."""
+        return int(self.state[_AHEAD])
+
+    def advance(self, times: Ints) -> Ints:
+        """The stream time at which each record enters.
+
+        Fewer come back if stream time returns to an earlier one before the next record.
+        """
+        stamps = times.copy()
+        return stamps[: _advance(self.state, self.max_jump, stamps)]
+
+
+@kernel
+def _advance(state: Ints, max_jump: int, times: Ints) -> int:
+    for row, time in enumerate(times):
+        now = time if state[_NOW] == _UNSET else state[_NOW]
+        state[_AHEAD_RUN] = state[_AHEAD_RUN] + 1 if time - now > max_jump else 0
+        state[_BEHIND_RUN] = state[_BEHIND_RUN] + 1 if now - time > max_jump else 0
+        if state[_BEHIND_RUN]:
+            if state[_BEHIND_RUN] == 1 or time > state[_BEHIND_LATEST]:
+                state[_BEHIND_LATEST] = time
+            if state[_BEHIND_RUN] == RETURN_AFTER:
+                state[_NOW], state[_BEHIND_RUN] = state[_BEHIND_LATEST], 0
+                return row
+        if 0 < state[_AHEAD_RUN] < JUMP_AFTER:
+            state[_AHEAD] += 1
+        else:
+            state[_AHEAD_RUN] = 0
+            state[_LATE] += time < now
+            now = max(now, time)
+        times[row] = state[_NOW] = now
+    return len(times)

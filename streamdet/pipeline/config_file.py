@@ -1,0 +1,135 @@
+"""Reads and checks a config, and says what is wrong with it in the user's terms."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+from msgspec.structs import replace
+
+from streamdet.core.errors import ConfigError, quote, suggest
+from streamdet.pipeline.config import Config
+
+MAX_FEATURES = 64
+_MAX_BYTES = 1 << 20
+_TOML_WORDS = {"object": "table", "str": "text", "int": "whole number", "float": "number"}
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise ConfigError(f"a config may have at most {_MAX_BYTES >> 20} MB")
+        return parse_config(tomllib.loads(data.decode("utf-8-sig")), path.parent)
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not a TOML file: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_config(tables: dict[str, Any], folder: Path = Path()) -> Config:
+    """A checked config. Relative paths start from `folder`."""
+    _check_value("", tables, inspect.type_info(Config))
+    try:
+        config = msgspec.convert(tables, Config)
+    except msgspec.ValidationError as error:
+        raise ConfigError(_in_toml_words(str(error))) from None
+    features = {
+        name: replace(feature, by=feature.by or config.fields.entity)
+        if feature.ratio_to
+        else feature
+        for name, feature in config.features.items()
+    }
+    sinks = tuple(
+        replace(sink, path=sink.path and str(folder / sink.path)) for sink in config.sinks
+    )
+    config = replace(config, features=features, sinks=sinks)
+    _check_features(config)
+    _check_window(config)
+    _check_ends(config)
+    return config
+
+
+def _check_value(key: str, value: Any, kind: inspect.Type) -> None:
+    """Find unknown keys and choices, which msgspec would refuse without a suggestion."""
+    if isinstance(kind, inspect.StructType) and isinstance(value, dict):
+        fields = {field.encode_name: field for field in kind.fields}
+        prefix = key and key + "."
+        for name, inner in value.items():
+            if name not in fields:
+                raise ConfigError(f"unknown key {quote(prefix + name)}; {suggest(name, fields)}")
+            _check_value(prefix + name, inner, fields[name].type)
+        for name, field in fields.items():
+            if field.required and name not in value:
+                raise ConfigError(f"{prefix + name if key else f'[{name}]'} is missing")
+    elif isinstance(kind, inspect.DictType) and isinstance(value, dict):
+        for name, inner in value.items():
+            _check_value(f"{key}.{name}", inner, kind.value_type)
+    elif isinstance(kind, inspect.VarTupleType) and isinstance(value, list):
+        for item in value:
+            _check_value(key, item, kind.item_type)
+    elif isinstance(kind, inspect.UnionType):
+        for option in kind.types:
+            _check_value(key, value, option)
+    elif isinstance(kind, inspect.LiteralType) and value not in kind.values:
+        choices = map(str, kind.values)
+        raise ConfigError(f"{key} cannot be {quote(value)}; {suggest(str(value), choices)}")
+
+
+def _in_toml_words(message: str) -> str:
+    complaint, _, place = message.replace(" | null", "").replace("`", "").partition(" - at $.")
+    complaint = re.sub(r"\w+", lambda word: _TOML_WORDS.get(word[0], word[0]), complaint)
+    return f"{place.replace('[...]', '')}: {complaint.replace(' | ', ' or ').lower()}"
+
+
+def _check_features(config: Config) -> None:
+    if not 1 <= len(config.features) <= MAX_FEATURES:
+        raise ConfigError(
+            f"[features] has {len(config.features):,} entries; the limit is 1 to {MAX_FEATURES}"
+        )
+    for name, feature in config.features.items():
+        if feature.ratio_to and not feature.by:
+            raise ConfigError(f"features.{name} needs by, or fields.entity, to say whose mean")
+        if feature.by and not feature.ratio_to:
+            raise ConfigError(f'features.{name} has by, which needs ratio_to = "mean"')
+
+
+def _check_window(config: Config) -> None:
+    window, distance = config.window, config.distance
+    durations = {
+        "window.length": window.span.microseconds,
+        "window.slide": window.slide_span.microseconds,
+        "window.max_jump": window.max_jump is not None and window.max_jump_microseconds,
+        "distance.delay": distance.delay_span.microseconds,
+    }
+    for key, is_duration in durations.items():
+        if is_duration and not config.fields.time:
+            raise ConfigError(f"{key} is a duration, so fields.time must name the records' time")
+    if distance.min_neighbors is None and distance.fraction is None:
+        raise ConfigError("[distance] needs min_neighbors, fraction or both")
+    if (needed := distance.min_neighbors or 1) >= window.capacity:
+        raise ConfigError(
+            f"a window of {window.capacity:,} records can never hold a record and the {needed:,} "
+            "neighbours that it needs; lengthen it, or lower distance.min_neighbors"
+        )
+
+
+def _check_ends(config: Config) -> None:
+    check_encoding("source.encoding", config.source.encoding)
+    for sink in config.sinks:
+        if (sink.type == "file") != bool(sink.path):
+            raise ConfigError('a sink has a path if, and only if, its type is "file"')
+
+
+def check_encoding(key: str, encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise ConfigError(
+            f"{key} cannot be {quote(encoding)}; name one such as utf-8, utf-16 or cp1252"
+        ) from None

@@ -1,0 +1,37 @@
+"""Says where, among arriving records, the whole window is evaluated."""
+
+import numpy as np
+
+from streamdet.core.arrays import Ints
+from streamdet.pipeline.units import Span
+
+
+class Slides:
+    def __init__(self, every: Span) -> None:
+        self._every = every
+        self.evaluated_arrivals = 0  # records that had arrived at the last slide
+        self.evaluated_end = 0  # and the end of the window then
+
+    def next_in(self, first: int, starts: Ints, stamps: Ints, now: int) -> int | None:
+        """How many records from number `first` on enter before the next slide, if it is among them.
+
+        `starts` are where the window begins as each enters, and `now` is the stream time before.
+        """
+        # No slide follows another at once, so a gap of any length causes one.
+        skipped = int(first == self.evaluated_arrivals)
+        due = skipped + int(np.searchsorted(starts[skipped:], self.evaluated_end, side="right"))
+        if self._every.microseconds:
+            period = (int(stamps[0]) if skipped else now) // self._every.microseconds
+            due = min(due, int(np.searchsorted(stamps, (period + 1) * self._every.microseconds)))
+        else:
+            # A count is known to be complete with its last record, so it need not wait for more.
+            to_multiple = self._every.records - first % self._every.records
+            if to_multiple <= due:
+                return to_multiple
+        return due if due < len(starts) else None
+
+    def completes_count(self, arrivals: int) -> bool:
+        return self._every.records > 0 and arrivals % self._every.records == 0
+
+    def note(self, arrivals: int, end: int) -> None:
+        self.evaluated_arrivals, self.evaluated_end = arrivals, end

@@ -1,0 +1,36 @@
+"""Lengths in a config: a number of records, or a duration such as "90s" or "1h30m"."""
+
+import re
+from fractions import Fraction
+from typing import NamedTuple
+
+from streamdet.core.batch import DAY, SECOND
+from streamdet.core.errors import ConfigError, quote
+
+MAX_RECORDS = 1_000_000_000
+_MAX_DAYS = 36_500
+_UNITS = {"ms": 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
+_TERM = re.compile(r" *([0-9]{1,12}(?:\.[0-9]{1,9})?) *(ms|[smhdw]) *")
+
+
+class Span(NamedTuple):
+    """One of the two is 0."""
+
+    records: int = 0
+    microseconds: int = 0
+
+
+def parse_span(key: str, value: int | str, *, zero: bool = False) -> Span:
+    if isinstance(value, int):
+        if not (0 if zero else 1) <= value <= MAX_RECORDS:
+            raise ConfigError(f"{key} must be {0 if zero else 1} to {MAX_RECORDS:,} records")
+        return Span(records=value)
+    if not value or _TERM.sub("", value):
+        raise ConfigError(
+            f'{key} = {quote(value)} is not a duration; write one such as "90s", "5m", "24h" or '
+            '"7d", or a number of records without quotes'
+        )
+    total = round(sum(Fraction(count) * _UNITS[unit] for count, unit in _TERM.findall(value)))
+    if not (0 if zero else 1) <= total <= _MAX_DAYS * DAY:
+        raise ConfigError(f"{key} must be above 0 and at most {_MAX_DAYS:,} days")
+    return Span(microseconds=total)

@@ -1,0 +1,36 @@
+"""Holds a group's first records until there are enough to learn from."""
+
+import numpy as np
+
+from streamdet.core.arrays import Ints
+from streamdet.core.batch import DAY, Batch
+from streamdet.pipeline.config import Window
+
+_ENOUGH_RECORDS, _ENOUGH_TIME = 1000, 7 * DAY
+
+
+class Warmup:
+    def __init__(self, window: Window) -> None:
+        self.target = window.warmup_records
+        self.complete = False
+        self.stamps = np.empty(0, np.int64)
+        self._may_end_early = window.warmup is None
+        self._batches: list[Batch] = []
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+    def take(self, batch: Batch, stamps: Ints) -> int:
+        """Hold as many of the records as belong to the warm-up, and return how many that is."""
+        held = len(self)
+        self.stamps = np.concatenate([self.stamps, stamps[: self.target - held]])
+        if self._may_end_early:
+            spanning = int(np.searchsorted(self.stamps, self.stamps[0] + _ENOUGH_TIME)) + 1
+            if (enough := max(spanning, _ENOUGH_RECORDS)) <= len(self):
+                self.target, self.stamps = enough, self.stamps[:enough]
+        self.complete = len(self) == self.target
+        self._batches.append(batch.slice(0, len(self) - held))
+        return len(self) - held
+
+    def records(self) -> Batch:
+        return Batch.join(self._batches)

@@ -1,0 +1,109 @@
+"""Finds the rows of a CSV file and their line numbers, so that one bad row spoils no other.
+
+Arrow's reader gives no line numbers, and after a stray quote it swallows the rows that follow.
+"""
+
+import numpy as np
+
+from streamdet.core.arrays import Bytes, Ints
+from streamdet.core.jit import inline, kernel
+
+MAX_LINES_PER_ROW = 100
+_QUOTE, _CR, _LF, _SPACE = b'"\r\n '
+_BAD_QUOTE, _UNFINISHED, _EMPTY = -1, -2, -3
+
+
+def frame_rows(
+    data: bytes, separator: str, fields: int, line: int, final: bool
+) -> tuple[Bytes, Ints, list[tuple[int, str]], int, int]:
+    """Split `data`, which starts on `line` and ends with a line break, into rows of `fields`.
+
+    Returns the sound rows' bytes and lines, the other rows' lines and faults, the number of bytes
+    used and the next line.
+    """
+    source = np.frombuffer(data, np.uint8)
+    clean = np.empty(len(source), np.uint8)
+    rows = np.empty((np.count_nonzero(source <= _CR), 2), np.int64)
+    size, count, used, line = _frame(source, ord(separator), fields, line, final, clean, rows)
+    sound = rows[:count, 1] == fields
+    faults = [
+        (
+            number,
+            "a quote is opened and not closed"
+            if found == _BAD_QUOTE
+            else f"the row has {found} field{'s' * (found != 1)} and the header has {fields}",
+        )
+        for number, found in rows[:count][~sound].tolist()
+    ]
+    return clean[:size], rows[:count, 0][sound], faults, used, line
+
+
+@kernel
+def _frame(
+    data: Bytes, separator: int, fields: int, line: int, final: bool, clean: Bytes, rows: Ints
+) -> tuple[int, int, int, int]:
+    size = count = start = 0
+    while start < len(data):
+        found, end, following, lines = _scan_row(data, start, separator, fields)
+        if found == _UNFINISHED and not final:
+            break
+        if found == _UNFINISHED or (lines > 1 and found != fields):
+            # The quote was a stray one: only its own line is lost.
+            found, following, lines = _BAD_QUOTE, start, 1
+            while data[following] != _LF and data[following] != _CR:
+                following += 1
+            following = _after_break(data, following)
+        if found != _EMPTY:
+            rows[count, 0], rows[count, 1] = line, found
+            count += 1
+        if found == fields:
+            source, target = data[start:end], clean[size:]
+            for offset in range(len(source)):
+                target[offset] = source[offset]
+            target[len(source)] = _LF
+            size += len(source) + 1
+        start, line = following, line + lines
+    return size, count, start, line
+
+
+@inline
+def _scan_row(data: Bytes, start: int, separator: int, fields: int) -> tuple[int, int, int, int]:
+    """A row's fields, less spare empty ones at its end; where they end; the next row; its lines."""
+    at, found, filled, end, lines = start, 0, 0, start, 1
+    while True:
+        found += 1
+        if data[at] == _QUOTE:
+            opened, lines_before = at, lines
+            while True:
+                at += 1
+                if at == len(data):
+                    return _UNFINISHED, 0, 0, 0
+                if data[at] == _QUOTE:
+                    at += 1
+                    if data[at] != _QUOTE:
+                        break
+                elif data[at] == _LF or data[at] == _CR:
+                    at, lines = _after_break(data, at) - 1, lines + 1
+                    if lines > MAX_LINES_PER_ROW:
+                        return _BAD_QUOTE, 0, 0, lines
+            if lines > lines_before and not _ends_field(data[at], separator):
+                return _BAD_QUOTE, 0, 0, lines
+            filled = found if at > opened + 2 else filled
+        while not _ends_field(data[at], separator):
+            filled = found if data[at] > _SPACE else filled
+            at += 1
+        end = at if found == fields else end
+        if data[at] != separator:
+            found = max(filled, min(found, fields)) if filled else _EMPTY
+            return found, end, _after_break(data, at), lines
+        at += 1
+
+
+@inline
+def _ends_field(byte: int, separator: int) -> bool:
+    return (byte == separator) | (byte == _LF) | (byte == _CR)
+
+
+@inline
+def _after_break(data: Bytes, at: int) -> int:
+    return at + 2 if data[at] == _CR and at + 1 < len(data) and data[at + 1] == _LF else at + 1

@@ -1,0 +1,58 @@
+"""Turns parsed rows into a batch, and rejects those whose fields cannot be read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamdet.core.arrays import Bools
+from streamdet.core.batch import Batch, Layout, Origin, Rejected
+from streamdet.core.errors import quote
+from streamdet.sources.numbers import read_numbers
+from streamdet.sources.raw import RawRows, as_text
+from streamdet.sources.spelling import Spelling
+from streamdet.sources.times import NO_TIME, read_times
+
+
+def decode(
+    rows: RawRows, layout: Layout, spelling: Spelling, origins: Sequence[Origin], origin: int
+) -> Batch:
+    count = len(rows.positions)
+    columns = {"origin": np.full(count, origin, np.int32), "position": rows.positions}
+    faults: dict[int, str] = {}
+
+    def reject(name: str, bad: Bools, complaint: str) -> None:
+        if bad.any():
+            places = np.flatnonzero(bad)
+            values = rows.columns[name].take(places)
+            shown = values if pa.types.is_binary(values.type) else as_text(values)
+            for row, value in zip(places.tolist(), shown.to_pylist(), strict=True):
+                fault = f"{quote(value)} {complaint}" if value else "is blank or missing"
+                faults.setdefault(row, f"{name} {fault}")
+
+    if layout.time:
+        form = spelling.time_format or "iso8601"
+        columns["time"] = times = read_times(rows.columns[layout.time], form)
+        reject(layout.time, times == NO_TIME, f"is not a time in the format {form}")
+    for name, decimal in spelling.decimals.items():
+        columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
+        reject(name, ~np.isfinite(numbers), "is not a finite number")
+    for name in layout.texts:
+        raw = rows.columns[name]
+        columns[f"text:{name}"] = text = as_text(raw)
+        if text.null_count > raw.null_count:
+            lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())
+            reject(name, lost, "is not UTF-8; set --encoding or source.encoding")
+
+    records, positions = pa.record_batch(columns), rows.positions
+    if faults:
+        sound = np.ones(count, np.bool_)
+        sound[list(faults)] = False
+        records, positions = records.filter(sound), positions[sound]
+    reasons = sorted([*rows.unparsed, *((int(rows.positions[row]), faults[row]) for row in faults)])
+    places = np.searchsorted(positions, [position for position, _ in reasons]).tolist()
+    rejected = [
+        Rejected(origin, position, reason, place)
+        for (position, reason), place in zip(reasons, places, strict=True)
+    ]
+    return Batch(records, origins, rejected)

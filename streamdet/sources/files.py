@@ -1,0 +1,114 @@
+"""Reads whole files, or standard input, in whichever format their first bytes show."""
+
+import codecs
+import gzip
+import io
+import logging
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+
+from streamdet.core.batch import Batch, Layout, Origin
+from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.sources.csv_parser import CsvParser
+from streamdet.sources.decode import decode
+from streamdet.sources.json_parser import JsonParser
+from streamdet.sources.lines import LineFeeder
+from streamdet.sources.raw import RawRows
+from streamdet.sources.spelling import Spelling, settle
+
+STDIN = "-"
+_PIECE_BYTES = 4 << 20
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+
+log = logging.getLogger(__name__)
+
+
+class Files:
+    """The records of some files, one file after another."""
+
+    def __init__(self, paths: Sequence[str], layout: Layout, encoding: str = "utf-8") -> None:
+        self._paths, self._layout, self._encoding = paths, layout, encoding
+        self.origins: list[Origin] = []
+        self.bytes_read = 0
+        regular = all(path != STDIN and Path(path).is_file() for path in paths)
+        self.size = sum(Path(path).stat().st_size for path in paths) if regular else None
+
+    def __iter__(self) -> Iterator[Batch]:
+        for path in self._paths:
+            name = "stdin" if path == STDIN else path
+            try:
+                yield from self._read(path, name)
+            except StreamdetError as error:
+                raise type(error)(f"{name}: {error}") from None
+            except UnicodeError as error:
+                raise StreamdetError(
+                    f"{name}: {error}; set another --encoding or source.encoding"
+                ) from None
+            except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
+                raise StreamdetError(f"{name} is damaged or cut short: {error}") from None
+
+    def _read(self, path: str, name: str) -> Iterator[Batch]:
+        with ExitStack() as stack:
+            # Not sys.stdin itself: a thread that holds its lock at exit aborts the interpreter.
+            target = sys.stdin.fileno() if path == STDIN else path
+            file = stack.enter_context(open(target, "rb", closefd=path != STDIN))
+            stream: io.BufferedReader | gzip.GzipFile = file
+            if file.peek(2).startswith(_GZIP):
+                stream = stack.enter_context(gzip.GzipFile(fileobj=file))
+            if stream.peek(4).startswith(_PARQUET):
+                from streamdet.sources.parquet_parser import parse_parquet  # slow to import
+
+                seekable = file
+                if stream is not file or not file.seekable():
+                    seekable = stack.enter_context(tempfile.TemporaryFile())  # type: ignore[arg-type]
+                    shutil.copyfileobj(stream, seekable)
+                unit, chunks = "row", parse_parquet(seekable, self._layout.names)
+            else:
+                # A pipe's records are passed on as they come.
+                read = stream.read if file.seekable() else stream.read1
+                unit, chunks = "line", self._parse_text(iter(partial(read, _PIECE_BYTES), b""))
+            self.origins.append(Origin(name, unit))
+            before, spelling = self.bytes_read, Spelling.of(self._layout)
+            for rows in settle(chunks, self._layout, spelling):
+                if file.seekable():
+                    self.bytes_read = before + file.tell()
+                if len(rows.positions) or rows.unparsed:
+                    yield decode(rows, self._layout, spelling, self.origins, len(self.origins) - 1)
+
+    def _parse_text(self, pieces: Iterator[bytes]) -> Iterator[RawRows]:
+        if codecs.lookup(self._encoding).name != "utf-8":
+            pieces = (text.encode() for text in codecs.iterdecode(pieces, self._encoding))
+        head = opening = b""
+        for piece in pieces:
+            head += piece
+            if opening := head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]:
+                break
+        if b"".join(opening.split()).startswith(b"[{"):
+            raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
+        if opening.startswith(b"PK\x03\x04"):
+            raise StreamdetError("this is a zip file or a workbook; unpack it, or save it as CSV")
+        is_json = opening.startswith(b"{")
+        parser = JsonParser(self._layout) if is_json else CsvParser(self._layout.names)
+        chunks = map(LineFeeder(parser, self._layout.names).feed, chain([head], pieces, [b""]))
+        return self._check_fields(chunks) if is_json else chunks
+
+    def _check_fields(self, chunks: Iterable[RawRows]) -> Iterator[RawRows]:
+        """JSON has no header, so a misspelt field shows only by never being there."""
+        unseen, count = set(self._layout.names), 0
+        for rows in chunks:
+            count += len(rows.positions)
+            unseen -= {name for name in unseen if len(rows.columns[name].drop_null())}
+            yield rows
+        for name in sorted(unseen) if count else ():
+            if name in self._layout.keys:
+                raise ConfigError(f"no record has the field {name!r}; check its spelling")
+            log.warning("no record has the field %r", name)

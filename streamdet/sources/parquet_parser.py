@@ -1,0 +1,27 @@
+"""Parquet: reads only the named columns, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from streamdet.sources.csv_parser import column_index
+from streamdet.sources.raw import RawRows
+
+
+def parse_parquet(file: IO[bytes], names: Sequence[str]) -> Iterator[RawRows]:
+    """Rows are numbered from 1."""
+    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    leaves = [parquet.schema.column(index).path for index in range(len(parquet.schema))]
+    known = list(dict.fromkeys([*parquet.schema_arrow.names, *leaves]))
+    paths = {name: known[column_index(name, known)] for name in names}
+    row = 1
+    for batch in parquet.iter_batches(columns=list(dict.fromkeys(paths.values()))):
+        columns = {}
+        for name, path in paths.items():
+            first, *inner = [path] if path in batch.schema.names else path.split(".")
+            columns[name] = pc.struct_field(batch[first], inner) if inner else batch[first]
+        yield RawRows(columns, np.arange(row, row + len(batch)))
+        row += len(batch)

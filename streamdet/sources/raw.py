@@ -1,0 +1,49 @@
+"""What a parser hands to the decoder."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from streamdet.core.arrays import Ints
+
+
+class RawRows(NamedTuple):
+    """The named fields as the format holds them, and the rows that it could not parse."""
+
+    columns: dict[str, pa.Array]
+    positions: Ints  # ascending
+    unparsed: Sequence[tuple[int, str]] = ()  # position and reason
+    decimal_comma_likely: bool = False
+
+
+def no_rows(names: Sequence[str], unparsed: Sequence[tuple[int, str]] = ()) -> RawRows:
+    return RawRows(dict.fromkeys(names, pa.nulls(0)), np.empty(0, np.int64), unparsed)
+
+
+class LineParser(Protocol):
+    """Parses a text format, one run of whole lines after another."""
+
+    line: int  # the number of the next line
+
+    def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
+        """The rows, and how many bytes they took. The rest is offered again with what follows."""
+        ...
+
+
+def as_text(column: pa.Array) -> pa.StringArray:
+    """Any column as text. Bytes that are not UTF-8 become null."""
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.array(map(_text, column.to_pylist()), pa.string())
+
+
+def _text(value: object) -> str | None:
+    if not isinstance(value, bytes):
+        return None if value is None else str(value)
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return None

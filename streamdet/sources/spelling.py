@@ -1,0 +1,85 @@
+"""Settles how one file writes its numbers and times: one reading per column, and never a guess."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from streamdet.core.batch import Decimal, Layout, TimeFormat
+from streamdet.core.errors import ConfigError, quote
+from streamdet.sources.numbers import decimal_marks
+from streamdet.sources.raw import RawRows, as_text
+from streamdet.sources.times import time_formats
+
+MAX_HELD_ROWS = 2_000_000
+_LEAST_SAMPLE = 1000
+
+
+@dataclass
+class Spelling:
+    """What is settled so far. An open column holds nothing yet that readings differ on."""
+
+    decimals: dict[str, Decimal | None]
+    time_format: TimeFormat | None
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Spelling":
+        return cls(dict.fromkeys(layout.numbers, layout.decimal), layout.time_format)
+
+
+def settle(chunks: Iterable[RawRows], layout: Layout, spelling: Spelling) -> Iterator[RawRows]:
+    """Pass the chunks on, holding them back until `spelling` says how to read them."""
+    held: list[RawRows] = []
+    rows = next_try = 0
+    for chunk in chunks:
+        held.append(chunk)
+        rows += len(chunk.positions)
+        if rows < next_try:
+            continue
+        doubt = _try_settling(held, layout, spelling, sure=rows >= _LEAST_SAMPLE)
+        if doubt is None:
+            yield from held
+            held, rows = [], 0
+        elif rows > MAX_HELD_ROWS:
+            raise ConfigError(doubt)
+        next_try = 2 * rows
+    if held and (doubt := _try_settling(held, layout, spelling, sure=True)):
+        raise ConfigError(doubt)
+    yield from held
+
+
+def _try_settling(
+    held: list[RawRows], layout: Layout, spelling: Spelling, sure: bool
+) -> str | None:
+    """Say what is still in doubt. A few rows settle only the usual spellings: one may be bad."""
+    for name in [name for name, decimal in spelling.decimals.items() if decimal is None]:
+        column = _gather(held, name)
+        marks = decimal_marks(column, any(chunk.decimal_comma_likely for chunk in held))
+        if len(marks) > 1 or (marks == [","] and not sure):
+            return (
+                f"{name!r} has values such as {_example(column, '[.,]')}, where the mark could be "
+                'for decimals or thousands; set fields.decimal to "." or ","'
+            )
+        spelling.decimals[name] = marks[0] if marks else None
+    if layout.time and spelling.time_format is None:
+        column = _gather(held, layout.time)
+        forms = time_formats(column)
+        if len(forms) > 1 or (forms and forms[0].endswith("-first") and not sure):
+            choices = " or ".join(f'"{form}"' for form in forms)
+            return (
+                f"every date in {layout.time!r}, such as {_example(column, '.')}, can be read in "
+                f"more than one order; set fields.time_format to {choices}"
+            )
+        spelling.time_format = forms[0] if forms else None
+    return None
+
+
+def _gather(held: list[RawRows], name: str) -> pa.Array:
+    if len(held) == 1:
+        return held[0].columns[name]
+    return pa.concat_arrays([as_text(chunk.columns[name]) for chunk in held])
+
+
+def _example(column: pa.Array, pattern: str) -> str:
+    text = as_text(column)
+    return quote(text.filter(pa.compute.match_substring_regex(text, pattern))[0].as_py())
