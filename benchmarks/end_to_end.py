@@ -116,15 +116,14 @@ def memory(data: Path, scratch: Path):
 
 
 def quality(data: Path, scratch: Path):
-    print(
-        "| Data | Alerts | Precision | Recall | Precision of an amount limit |\n|---|---|---|---|---|"
-    )
+    print("| Data | Alerts | Precision | Recall | An amount limit's |\n|---|---|---|---|---|")
     table = handbook(data)
     run(replay_command(write_repeated(table, len(table), scratch / "both.csv"), CONFIG, scratch))
     with (scratch / "alerts.jsonl").open() as events:
         flagged = [int(json.loads(line)["record_id"]) for line in events]
     fraud, largest = table["TX_FRAUD"].to_numpy(), np.argsort(-table["TX_AMOUNT"].to_numpy())
+    by_amount = fraud[largest[: len(flagged)]].mean()
     print(
         f"| handbook, two months | {len(flagged):,} | {fraud[flagged].mean():.2f} "
-        f"| {fraud[flagged].sum() / fraud.sum():.2f} | {fraud[largest[: len(flagged)]].mean():.2f} |"
+        f"| {fraud[flagged].sum() / fraud.sum():.2f} | {by_amount:.2f} |"
     )

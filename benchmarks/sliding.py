@@ -116,6 +116,10 @@ def memory(size=500_000, slide=10_000):
     print("| d | Spread | Limit | Windows 1-2 | Windows 7-8 |\n|---|---|---|---|---|")
     rng = np.random.default_rng(0)
     for dimensions, spread in [(1, 30), (3, 3), (3, 300), (10, 0.1)]:
+        compiling = DistanceWindow(radius=1.0, min_neighbors=NEIGHBOURS, size=5000)
+        for _ in range(3):
+            compiling.extend(rng.normal(size=(5000, dimensions)))
+            compiling.outliers()
         window = DistanceWindow(radius=1.0, min_neighbors=NEIGHBOURS, size=size)
         peaks = []
         tracemalloc.start()

@@ -138,7 +138,8 @@ def _outputs(
     sinks: list[Sink] = []
     options = {}
     for sink in config.sinks if use_sinks else ():
-        file = stack.enter_context(Path(sink.path).open("ab")) if sink.path else sys.stdout.buffer
+        path = sink.path and Path(sink.path)
+        file = stack.enter_context(path.open("ab")) if path else sys.stdout.buffer
         sinks.append(JsonLinesSink(file, sink.events))
     stdout_taken = use_sinks and any(sink.type == "stdout" for sink in config.sinks)
     if out:

@@ -1,5 +1,6 @@
 """Facts that kernels pass to the compiler, each of which saves instructions in an inner loop."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
@@ -32,5 +33,5 @@ def _shaped(_: Any, array: Any, sizes: Any) -> Any:
     return array(array, types.UniTuple(types.int64, array.ndim - 1)), emit
 
 
-natural = intrinsic(_natural)
+natural: Callable[[int], int] = intrinsic(_natural)
 shaped = intrinsic(_shaped)

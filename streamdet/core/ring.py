@@ -23,22 +23,33 @@ class Ring:
 
     def grow(self, count: int, keep_from: int) -> int:
         """Add `count` unset records and return the first one's row. Older ones may be dropped."""
-        if self.end + count + _ALIGNMENT > self.base + len(self.columns[0]):
-            self._slide(count, min(keep_from, self.end) // _ALIGNMENT * _ALIGNMENT)
+        if not self.fits(count):
+            self._slide(*self._plan(count, keep_from))
         self.end += count
         return self.end - count - self.base
+
+    def fits(self, count: int) -> bool:
+        """Whether `count` more records would leave every row where it is."""
+        return self.end + count + _ALIGNMENT <= self.base + len(self.columns[0])
+
+    def must_resize(self, count: int, keep_from: int) -> bool:
+        return not self.fits(count) and self._plan(count, keep_from)[1] != len(self.columns[0])
 
     def rows(self, start: int, end: int) -> slice:
         return slice(start - self.base, end - self.base)
 
-    def _slide(self, incoming: int, base: int) -> None:
-        kept = self.end - base
-        needed = kept + incoming + _ALIGNMENT
-        spare = max(needed // 4, _LEAST_SPARE)
-        resize = not needed + spare // 2 <= len(self.columns[0]) <= needed + 2 * spare
+    def _plan(self, incoming: int, keep_from: int) -> tuple[int, int]:
+        """The next base and capacity."""
+        base = min(keep_from, self.end) // _ALIGNMENT * _ALIGNMENT
+        needed = self.end - base + incoming + _ALIGNMENT
+        spare, capacity = max(needed // 4, _LEAST_SPARE), len(self.columns[0])
+        suits = needed + spare // 2 <= capacity <= needed + spare + max(spare // 4, 1 << 15)
+        return base, capacity if suits else needed + spare
+
+    def _slide(self, base: int, capacity: int) -> None:
         for index, column in enumerate(self.columns):
-            if resize:
-                self.columns[index] = np.zeros((needed + spare, *column.shape[1:]), column.dtype)
+            if capacity != len(column):
+                self.columns[index] = np.zeros((capacity, *column.shape[1:]), column.dtype)
             # Flat, because numpy copies overlapping rows through a temporary array.
             source = column[self.rows(base, self.end)].reshape(-1)
             self.columns[index].reshape(-1)[: len(source)] = source

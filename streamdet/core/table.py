@@ -32,8 +32,9 @@ def with_room(table: Table, more: int) -> Table:
     if needed <= len(table.keys):
         return table
     larger = empty_table(table.keys.shape[1], max(needed, 2 * len(table.keys)))
-    for target, source in zip(larger[1:], table[1:], strict=True):
-        target[: len(source)] = source
+    larger.keys[: len(table.keys)] = table.keys
+    larger.released[: len(table.keys)] = table.released
+    larger.counters[:] = table.counters
     _rehash(larger, table.buckets)
     return larger
 
@@ -60,7 +61,7 @@ def _first_bucket(table: Table, key: Ints) -> int:
     for word in range(len(key)):
         mixed = (mixed ^ np.uint64(key[word])) * np.uint64(0x9E3779B97F4A7C15)
         mixed ^= mixed >> np.uint64(32)
-    return int(natural(np.int64(mixed) & (len(table.buckets) - 1)))
+    return natural(int(np.int64(mixed)) & (len(table.buckets) - 1))
 
 
 @inline

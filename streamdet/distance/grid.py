@@ -23,6 +23,7 @@ from streamdet.distance.verdicts import collect_due, reopen, settle
 # Cells are recut once searches have wasted this many block reads per record of the window. That is
 # about what a recut costs, so neither stale cells nor recutting can take most of the time.
 _WASTE_PER_RECUT = 2
+_NO_CELLS = empty_cells(0, 0, 1)
 
 
 class SlidingGrid:
@@ -36,7 +37,6 @@ class SlidingGrid:
         self._ring = record_ring(dimensions)
         self._records = view_records(self._ring)
         self._lattice = empty_lattice(radius, dimensions, slots_for(0))
-        self._listed = np.empty(0, np.int64)
         self._located = self._joined = self._counted = self._cut_at = 0
         self._proven_for = 0
         self._patience = 1
@@ -55,12 +55,19 @@ class SlidingGrid:
 
     def append(self, points: Floats) -> None:
         """Store arrivals. They are nobody's neighbours until the window moves over them."""
-        base, held = self._ring.base, self._records.points
-        row = self._ring.grow(len(points), self.start)
-        if self._ring.base != base or self._ring.columns[0] is not held:
-            self._records = view_records(self._ring)
-        self._records.points[row : row + len(points)] = points
-        self._records.homes[row : row + len(points)] = HOMELESS
+        count, ring = len(points), self._ring
+        if ring.fits(count):
+            row = ring.grow(count, self.start)
+        else:
+            resizing = ring.must_resize(count, self.start)
+            if resizing:
+                self._drop_cells()
+            row = ring.grow(count, self.start)
+            self._records = view_records(ring)
+            if resizing:
+                self._recut()
+        self._records.points[row : row + count] = points
+        self._records.homes[row : row + count] = HOMELESS
 
     def move(self, start: int, end: int) -> None:
         """Make the window the records numbered [start, end). Neither may go back."""
@@ -124,13 +131,12 @@ class SlidingGrid:
         self._proven_for = needed
         # Where M follows N, spare neighbours let a proof survive the next few rises.
         wanted = needed + needed // 8 * (needed > self.threshold.least + 1)
-        if len(self._listed) != len(self._records.proof):
-            self._listed = np.empty(len(self._records.proof), np.int64)
+        listed = np.empty(self.end - self.start, np.int64)
         base = self._ring.base
         count = collect_due(
-            self._lattice, self._records, base, self.start, self.end, needed, self._listed
+            self._lattice, self._records, base, self.start, self.end, needed, listed
         )
-        due, flags = self._listed[:count], np.empty(count, np.bool_)
+        due, flags = listed[:count], np.empty(count, np.bool_)
         done = 0
         while done < count:
             self._catch_up()
@@ -216,10 +222,14 @@ class SlidingGrid:
             locate(self._tree, self._records.points, self._records.homes, rows.start, rows.stop)
             self._located = self._ring.end
 
+    def _drop_cells(self) -> None:
+        """Let the blocks go before more memory is taken, which keeps the peak low."""
+        self._cells = _NO_CELLS
+
     def _recut(self) -> None:
         size = self.end - self.start
         self._tree, count = fit_partition(self.points(self.start, self.end), self.limit)
-        self._cells = empty_cells(0, 0, 1)  # let the old blocks go before the new ones are made
+        self._drop_cells()
         self._cells = empty_cells(count, size, self.dimensions)
         rows = self._ring.rows(self.start, self._ring.end)
         rehome(self._lattice, self._tree, self._records, rows.start, rows.stop)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdet.core.arrays import Floats, Ints
+from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.jit import inline, kernel
 from streamdet.core.lanes import (
     LANES,
@@ -42,6 +42,9 @@ class Evidence(NamedTuple):
         return cls(
             numbers, ranges, needed, similar, np.empty((count, 2)), np.empty((count, shown, 2))
         )
+
+    def only(self, chosen: Bools) -> "Evidence":
+        return Evidence._make(column[chosen] for column in self)
 
 
 @kernel

@@ -48,8 +48,8 @@ class DistanceDetector:
         self._evidence = []
         enough = found.reach[:, NUMBER] >= 0
         if not enough.all():
-            self._note_too_few(Evidence(*(column[~enough] for column in found)))
-            found = Evidence(*(column[enough] for column in found))
+            self._note_too_few(found.only(~enough))
+            found = found.only(enough)
         if not len(found.numbers):
             return None
         sizes = found.ranges[:, 1] - found.ranges[:, 0]
@@ -93,8 +93,8 @@ def learn_radius(config: Distance, points: Floats) -> float:
     if len(points) <= threshold_of(config).at(len(points)):
         return least
     grid = DistanceDetector.over(config, least, points).grid
-    # An inlier at the least radius cannot raise the quantile above it.
+    # The radius that each record would need, which for most is the least.
     reach = np.full(len(points), least)
     outliers = grid.outliers()
     reach[outliers] = np.sqrt(grid.standing_evidence(outliers, 1).reach[:, SQUARE])
-    return max(least, float(np.quantile(np.minimum(reach, MAX_RADIUS), 1 - _FLAGGED_IN_WARMUP)))
+    return float(np.quantile(np.minimum(reach, MAX_RADIUS), 1 - _FLAGGED_IN_WARMUP))

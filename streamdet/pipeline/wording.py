@@ -39,5 +39,6 @@ class Describer:
                 return f"{size} the {number(self._starting_mean)} expected of a new {feature.by}"
             return f"{size} the mean of {number(field / value)} for this {feature.by}"
         if typical and 1.5 <= value / typical < 1e300:
-            return f"{self._name} {number(value)} is {times_over(value / typical)} the usual {self._usual}"
+            multiple = times_over(value / typical)
+            return f"{self._name} {number(value)} is {multiple} the usual {self._usual}"
         return f"{self._name} is {number(value)} against the usual {self._usual}"

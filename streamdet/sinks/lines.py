@@ -9,7 +9,9 @@ from streamdet.core.events import Event, event_type
 
 
 class Sink(Protocol):
-    kinds: Collection[str]  # the types of event that it takes
+    @property
+    def kinds(self) -> Collection[str]:
+        """The types of event that it takes."""
 
     def write(self, events: Sequence[Event]) -> None: ...
 

@@ -31,8 +31,9 @@ class CsvParser:
         data = data[skipped:]
         if not self._header or not data:
             return no_rows(self._names), skipped
+        faults: list[tuple[int, str]] = []
         if (table := self._parse_plain(data)) is not None:
-            lines, faults, used = np.arange(self.line, self.line + len(table)), [], len(data)
+            lines, used = np.arange(self.line, self.line + len(table)), len(data)
             self.line += len(table)
         else:
             from streamdet.sources.csv_framing import frame_rows  # plain files need no numba

@@ -69,7 +69,7 @@ class TimeOrder:
         origin, (last_origin, last_time) = batch.columns["origin"][0].as_py(), self._last
         steps = np.diff(times, prepend=last_time if origin == last_origin else times[0])
         falls = np.count_nonzero(steps < 0)
-        self._falls_over_rises[origin] += falls - np.count_nonzero(steps > 0)
+        self._falls_over_rises[origin] += int(falls - np.count_nonzero(steps > 0))
         self._in_order &= not falls and bool(times[0] >= last_time)
         self._last, self._origins = (origin, times[-1]), batch.origins
         self._stored.append(self._spool.write(batch.columns))
@@ -99,7 +99,7 @@ class TimeOrder:
             if pieces:
                 time, rank, _ = pieces[-1]
                 times, ranks = records["time"].to_numpy(), records["rank"].to_numpy()
-                ready = np.count_nonzero((times < time) | (times == time) & (ranks < rank))
+                ready = int(np.count_nonzero((times < time) | (times == time) & (ranks < rank)))
             held = [records[ready:]]
             for start in range(0, ready, _BATCH_ROWS):
                 yield records[start : min(start + _BATCH_ROWS, ready)].drop_columns("rank")

@@ -97,7 +97,7 @@ def _read_calendar(text: pa.StringArray, form: TimeFormat) -> Ints:
     days, is_day = _days(parts, form)
     offset, is_time = _time_of_day(parts)
     times: Ints = np.where(is_day & is_time, days * DAY + offset, NO_TIME)
-    return times[distinct.indices.to_numpy()]
+    return times.take(np.asarray(distinct.indices))
 
 
 def _days(parts: dict[str, pa.StringArray], form: TimeFormat) -> tuple[Ints, Bools]:

@@ -1,0 +1,101 @@
+"""Ways to drive the product, shared by the tests."""
+
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+import streamdet
+from streamdet.core.batch import Batch, Origin
+from streamdet.pipeline.config_file import parse_config
+from streamdet.pipeline.pipeline import Pipeline
+
+DEFAULT_CONFIG = (Path(streamdet.__file__).parent / "cli" / "demo.toml").read_text()
+STREAMDET = [sys.executable, "-m", "streamdet"]
+MARCH = int(np.datetime64("2026-03-01", "s").astype(int))
+YEAR_2099 = int(np.datetime64("2099-01-01", "s").astype(int))
+
+
+def config_with(**tables):
+    """The default settings, with these keys changed; None removes one."""
+    settings = tomllib.loads(DEFAULT_CONFIG)
+    settings["fields"].pop("keep")
+    for name, keys in tables.items():
+        merged = settings.get(name, {}) | keys
+        settings[name] = {key: value for key, value in merged.items() if value is not None}
+    return parse_config(settings)
+
+
+def payments(count, seed=0, cards=300, seconds_apart=9):
+    """Honest (seconds, card, amount) records."""
+    rng = np.random.default_rng(seed)
+    card = rng.integers(cards, size=count)
+    amounts = (rng.uniform(10, 90, cards)[card] * rng.uniform(0.5, 1.5, count)).round(2)
+    return [
+        (MARCH + number * seconds_apart, f"c{card[number]}", float(amounts[number]))
+        for number in range(count)
+    ]
+
+
+def as_batch(records):
+    times, cards, amounts = zip(*records, strict=True)
+    columns = {
+        "origin": np.zeros(len(records), np.int32),
+        "position": np.arange(len(records)),
+        "time": np.array(times) * 1_000_000,
+        "number:amount": np.array(amounts, float),
+        "text:id": pa.array(map(str, range(len(records)))),
+        "text:card": pa.array(cards, pa.string()),
+    }
+    return Batch(pa.record_batch(columns), [Origin("test", "row")])
+
+
+def run_pipeline(config, records, cuts=None, kinds=("alert",)):
+    """The events, through strict JSON, and the pipeline. A record's id is its number."""
+    pipeline, batch = Pipeline(config, kinds), as_batch(records)
+    events = []
+    for start, end in cuts or [(0, len(records))]:
+        events += pipeline.process(batch.slice(start, end))
+    events += pipeline.finish()
+    return [strict_json(msgspec.json.encode(event)) for event in events], pipeline
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise ValueError(constant)
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def alerted(events):
+    return [int(event["record_id"]) for event in events if event["type"] == "alert"]
+
+
+def iso(seconds):
+    return str(np.datetime64(seconds, "s"))
+
+
+def as_csv(records):
+    rows = (f"{n},{iso(t)},{card},shop,{amount}\n" for n, (t, card, amount) in enumerate(records))
+    return "id,time,card,merchant,amount\n" + "".join(rows)
+
+
+def command(*arguments, cwd=None, stdin=b"", env=None):
+    """Run `streamdet`; the result also has `events`, and its stderr as text."""
+    result = subprocess.run(
+        [*STREAMDET, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        cwd=cwd,
+        env=env,
+        timeout=120,
+    )
+    lines = result.stdout.splitlines()
+    result.events = [strict_json(line) for line in lines if line.startswith(b"{")]
+    result.stderr = result.stderr.decode()
+    return result
