@@ -121,6 +121,7 @@ def test_times_as_people_write_them(read, times):
     [
         ("1,02/03/2026,5\n", "time_format", "day-first", ("1", "2026-03-02T00:00:00", 5)),
         ("1,02/03/2026,5\n", "time_format", "month-first", ("1", "2026-02-03T00:00:00", 5)),
+        ("1,46023.5,5\n", "time_format", "spreadsheet", ("1", "2026-01-01T12:00:00", 5)),
         ('1,2026-01-01,"1,234"\n', "decimal", ".", ("1", "2026-01-01T00:00:00", 1234)),
         ('1,2026-01-01,"1,234"\n', "decimal", ",", ("1", "2026-01-01T00:00:00", 1.234)),
     ],
@@ -195,6 +196,11 @@ def test_bad_json_lines_are_rejected_one_by_one(read):
     ]
     assert (positions, list(rejects)) == ([1, 5, 11], [2, 4, 6, 7, 8, 9, 10])
     assert "limit" in rejects[9]
+
+
+def test_json_lines_are_known_after_a_bad_first_line(read):
+    records, _, rejects = read('unt": 5}\n' + JSON_LINES)
+    assert (records, list(rejects)) == (EXPECTED, [1])
 
 
 def test_dots_reach_into_nested_json_and_parquet(read):

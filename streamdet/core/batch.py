@@ -13,7 +13,14 @@ SECOND = 1_000_000  # times are whole microseconds since the Unix epoch
 DAY = 86_400 * SECOND
 
 TimeFormat = Literal[
-    "iso8601", "day-first", "month-first", "epoch-s", "epoch-ms", "epoch-us", "epoch-ns"
+    "iso8601",
+    "day-first",
+    "month-first",
+    "epoch-s",
+    "epoch-ms",
+    "epoch-us",
+    "epoch-ns",
+    "spreadsheet",
 ]
 Decimal = Literal[".", ","]
 

@@ -96,7 +96,7 @@ class Files:
             raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
         if opening.startswith(b"PK\x03\x04"):
             raise StreamdetError("this is a zip file or a workbook; unpack it, or save it as CSV")
-        is_json = opening.startswith(b"{")
+        is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
         parser = JsonParser(self._layout) if is_json else CsvParser(self._layout.names)
         chunks = map(LineFeeder(parser, self._layout.names).feed, chain([head], pieces, [b""]))
         return self._check_fields(chunks) if is_json else chunks

@@ -68,7 +68,7 @@ def _try_settling(
             choices = " or ".join(f'"{form}"' for form in forms)
             return (
                 f"every date in {layout.time!r}, such as {_example(column, '.')}, can be read in "
-                f"more than one order; set fields.time_format to {choices}"
+                f"more than one way; set fields.time_format to {choices}"
             )
         spelling.time_format = forms[0] if forms else None
     return None

@@ -17,6 +17,7 @@ _EPOCH_UNITS: dict[TimeFormat, float] = {
     "epoch-us": 1,
     "epoch-ns": 1e-3,
 }
+_SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in the days that spreadsheets count
 _CALENDARS: tuple[TimeFormat, ...] = ("iso8601", "day-first", "month-first")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:t?(\d\d)(\d\d)(\d\d)(z?))?$"
@@ -34,9 +35,13 @@ def read_times(column: pa.Array, form: TimeFormat) -> Ints:
     """The column's times, with `NO_TIME` for each that is not one."""
     if _is_temporal(column):
         times = _microseconds(column.cast(pa.timestamp("us"), safe=False))
-    elif form in _EPOCH_UNITS:
+    elif form not in _CALENDARS:
+        numbers = read_numbers(column, ".")
         with np.errstate(over="ignore"):
-            counts = np.rint(read_numbers(column, ".") * _EPOCH_UNITS[form])
+            if form == "spreadsheet":
+                counts = np.rint((numbers - _SPREADSHEET_EPOCH) * 86_400) * SECOND
+            else:
+                counts = np.rint(numbers * _EPOCH_UNITS[form])
         times = np.where(abs(counts) < 1e18, counts, NO_TIME).astype(np.int64)
     else:
         times = _read_calendar(as_text(column), form)
@@ -55,6 +60,8 @@ def time_formats(column: pa.Array) -> list[TimeFormat]:
         # Each unit is taken up to the year 5000 or so, where the next begins in 1973.
         epoch = list(_EPOCH_UNITS)[np.searchsorted([1e11, 1e14, 1e17], np.median(numbers))]
         readings[epoch] = read_times(column, epoch)
+        if numbers.min() > _SPREADSHEET_EPOCH and numbers.max() < 3 * _SPREADSHEET_EPOCH:
+            readings["spreadsheet"] = read_times(column, "spreadsheet")
     counts = {form: np.count_nonzero(times != NO_TIME) for form, times in readings.items()}
     best = {
         readings[form].tobytes(): form
