@@ -13,6 +13,7 @@ import pyarrow as pa
 import streamdet
 from streamdet.core.batch import Batch, Origin
 from streamdet.pipeline.config_file import parse_config
+from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
 
 DEFAULT_CONFIG = (Path(streamdet.__file__).parent / "cli" / "demo.toml").read_text()
@@ -57,12 +58,12 @@ def as_batch(records):
 
 def run_pipeline(config, records, cuts=None, kinds=("alert",)):
     """The events, through strict JSON, and the pipeline. A record's id is its number."""
-    pipeline, batch = Pipeline(config, kinds), as_batch(records)
+    pipeline, batch = Pipeline(Group(config, kinds)), as_batch(records)
     events = []
     for start, end in cuts or [(0, len(records))]:
         events += pipeline.process(batch.slice(start, end))
     events += pipeline.finish()
-    return [strict_json(msgspec.json.encode(event)) for event in events], pipeline
+    return [strict_json(msgspec.json.encode(event)) for _, _, event in events], pipeline
 
 
 def strict_json(text):

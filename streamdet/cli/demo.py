@@ -12,7 +12,7 @@ import click
 from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from streamdet.core.events import Event
+    from streamdet.core.events import Raised
 
 _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 
@@ -23,8 +23,8 @@ class _Alerted:
     def __init__(self) -> None:
         self.record_ids: set[str] = set()
 
-    def write(self, events: Sequence["Event"]) -> None:
-        self.record_ids.update(getattr(event, "record_id") for event in events)  # noqa: B009
+    def write(self, raised: Sequence["Raised"]) -> None:
+        self.record_ids.update(getattr(event, "record_id", "") for _, _, event in raised)
 
 
 @click.command()

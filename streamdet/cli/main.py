@@ -9,12 +9,16 @@ from typing import NoReturn
 import click
 
 from streamdet.cli.demo import demo
+from streamdet.cli.relearn import relearn
 from streamdet.cli.replay import replay
+from streamdet.cli.run import run
 from streamdet.cli.text import printable
 from streamdet.core.errors import StreamdetError
 
 
-@click.group(commands=[demo, replay], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[demo, replay, run, relearn], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="streamdet")
 def streamdet() -> None:
     """Find exact, explained outliers in streams of transactions.
@@ -26,7 +30,7 @@ def streamdet() -> None:
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Whatever stderr is by now, so that a progress bar can move out of the way.
-        print(printable(record.getMessage()), file=sys.stderr)
+        print(printable(self.format(record)), file=sys.stderr)
 
 
 def main() -> NoReturn:

@@ -3,41 +3,42 @@
 import os
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from streamdet.cli.options import FILE, config_option
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from streamdet.pipeline.config import Config
     from streamdet.pipeline.pipeline import Pipeline
-    from streamdet.sinks.lines import Sink
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
+    from streamdet.service.replay import History
+    from streamdet.sinks.direct import Receiver
 
 
 @click.command()
 @click.argument(
     "paths",
-    metavar="FILE...",
+    metavar="[FILE]...",
     nargs=-1,
-    required=True,
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
 )
-@click.option("-c", "--config", "config_path", required=True, type=_FILE, help="The TOML config.")
-@click.option("--out", type=_FILE, help="Write events to this file as JSON Lines.")
+@config_option
+@click.option("--from", "since", metavar="TIME", help="Replay the config's topic from this time.")
+@click.option("--until", metavar="TIME", help="Replay the config's topic up to this time.")
+@click.option("--out", type=FILE, help="Write events to this file as JSON Lines.")
 @click.option(
     "--events",
     default="alert,reject",
     show_default=True,
     metavar="TYPES",
-    help="The events to show or write: alert, reject, window.",
+    help="The events to show or write: alert, reject, window, drift.",
 )
-@click.option("--summary", "summary_path", type=_FILE, help="Write the summary as JSON too.")
+@click.option("--summary", "summary_path", type=FILE, help="Write the summary as JSON too.")
 @click.option(
     "--order",
     type=click.Choice(["time", "arrival"]),
@@ -49,6 +50,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def replay(
     paths: tuple[str, ...],
     config_path: Path,
+    since: str | None,
+    until: str | None,
     out: Path | None,
     events: str,
     summary_path: Path | None,
@@ -59,19 +62,18 @@ def replay(
 ) -> None:
     """Run history through the pipeline and show its alerts.
 
-    Each FILE is CSV, JSON Lines or Parquet, gzipped or not; - is standard input. A terminal gets
-    a table, and a pipe gets JSON Lines.
+    Each FILE is CSV, JSON Lines or Parquet, gzipped or not; - is standard input. Without one, the
+    config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
     import msgspec
 
-    from streamdet.pipeline.config_file import check_encoding, load_config
+    from streamdet.pipeline.config_file import load_config
     from streamdet.service import replay as service
-    from streamdet.sources.files import STDIN, Files
+    from streamdet.sources.files import STDIN
 
     began = time.monotonic()
-    config = load_config(config_path)
-    if encoding:
-        check_encoding("--encoding", encoding)
+    config = load_config(config_path, connecting=use_sinks or not paths)
+    history = _history(config, paths, encoding, since, until)
     if speed is not None and not speed > 0:
         raise ConfigError("--speed must be above 0")
     if (speed or order == "time") and not config.fields.time:
@@ -86,11 +88,11 @@ def replay(
         sinks, options = _outputs(stack, config, _event_types(events), out, use_sinks)
         pipeline = service.replay(
             config,
-            Files(paths, config.layout, encoding or config.source.encoding),
+            history,
             sinks,
             time_order=order == "time"
             if order
-            else bool(config.fields.time) and STDIN not in paths,
+            else bool(config.fields.time and paths) and STDIN not in paths,
             speed=speed,
             **options,
         )
@@ -98,6 +100,29 @@ def replay(
             summary_file.write(msgspec.json.encode(pipeline.summary()) + b"\n")
     service.check_usable(pipeline)
     click.echo(summary_text(pipeline, time.monotonic() - began), err=True)
+
+
+def _history(
+    config: "Config",
+    paths: tuple[str, ...],
+    encoding: str | None,
+    since: str | None,
+    until: str | None,
+) -> "History":
+    from streamdet.pipeline.config_ends import check_encoding
+    from streamdet.sources.files import Files
+
+    if not paths:
+        if not config.source.topic:
+            raise ConfigError("name a FILE to replay, or a config whose [source] is a topic")
+        from streamdet.sources.kafka_history import TopicHistory
+
+        return TopicHistory(config.source, config.layout.settled(), since, until)
+    if since or until:
+        raise ConfigError("--from and --until are for a topic; leave out FILE")
+    if encoding:
+        check_encoding("--encoding", encoding)
+    return Files(paths, config.layout, encoding or config.source.encoding)
 
 
 def summary_text(pipeline: "Pipeline", seconds: float) -> str:
@@ -131,21 +156,21 @@ def _refuse_overwriting(written: list[Path | str], read: list[Path | str]) -> No
 
 def _outputs(
     stack: ExitStack, config: "Config", kinds: set[str], out: Path | None, use_sinks: bool
-) -> tuple[list["Sink"], dict[str, Any]]:
+) -> tuple[list["Receiver"], dict[str, Any]]:
     """The sinks, and the options that show progress."""
-    from streamdet.sinks.lines import JsonLinesSink
+    from streamdet.pipeline.units import rate_of
+    from streamdet.sinks.direct import Configured, JsonLines
 
-    sinks: list[Sink] = []
+    sinks: list[Receiver] = []
     options = {}
     for sink in config.sinks if use_sinks else ():
-        path = sink.path and Path(sink.path)
-        file = stack.enter_context(path.open("ab")) if path else sys.stdout.buffer
-        sinks.append(JsonLinesSink(file, sink.events))
+        receiver = Configured(sink, rate_of(sink), config.fields.entity)
+        sinks.append(stack.enter_context(closing(receiver)))
     stdout_taken = use_sinks and any(sink.type == "stdout" for sink in config.sinks)
     if out:
-        sinks.append(JsonLinesSink(stack.enter_context(out.open("wb")), kinds))
+        sinks.append(JsonLines(stack.enter_context(out.open("wb")), kinds))
     elif not stdout_taken and not sys.stdout.isatty():
-        sinks.append(JsonLinesSink(sys.stdout.buffer, kinds))
+        sinks.append(JsonLines(sys.stdout.buffer, kinds))
     if not stdout_taken and (sys.stdout.isatty() or sys.stderr.isatty()):
         from streamdet.cli.terminal import TableSink, consoles, progress_bar
 

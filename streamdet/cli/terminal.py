@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from streamdet.cli.text import printable
-from streamdet.core.events import Alert, Event, Reject
+from streamdet.core.events import Alert, Drift, Event, Raised, Reject, Window
 from streamdet.service.replay import Progress
 
 _HEADINGS = ("time (UTC)", "record", "entity", "score")
@@ -24,8 +24,8 @@ class TableSink:
         self._console, self._entity = console, entity
         self._widths: list[int] = []
 
-    def write(self, events: Sequence[Event]) -> None:
-        rows = [self._row(event) for event in events]
+    def write(self, raised: Sequence[Raised]) -> None:
+        rows = [self._row(event) for _, _, event in raised]
         widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)][:-1]
         if not self._widths:
             self._widths = [len(heading) for heading in _HEADINGS]
@@ -45,11 +45,14 @@ class TableSink:
     def _row(self, event: Event) -> tuple[str, ...]:
         if isinstance(event, Reject):
             return "", "", "", "", printable(f"rejected {event.place}: {event.reason}")
+        assert isinstance(event, Alert | Drift | Window)
         time = (event.time or "")[:19].replace("T", " ")
         if isinstance(event, Alert):
             entity = event.record.get(self._entity or "") or ""
             score = f"{event.score:.2f}" if event.score < 1000 else f"{event.score:.1e}"
             return tuple(map(printable, (time, event.record_id, entity, score, event.summary)))
+        if isinstance(event, Drift):
+            return time, "", "", "", printable(event.summary)
         change = f"{len(event.entered):,} entered, {len(event.left):,} left"
         return time, "", "", "", f"window of {event.size:,}: {event.outliers:,} outliers, {change}"
 

@@ -1,7 +1,7 @@
 """Decoded records, as they pass from a source to the pipeline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -22,7 +22,7 @@ TimeFormat = Literal[
     "epoch-ns",
     "spreadsheet",
 ]
-Decimal = Literal[".", ","]
+Decimal = Literal[".", ",", "plain"]  # "plain" is a point, and no other marks
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,44 @@ class Layout:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.numbers, *self.texts, *filter(None, [self.time])]))
 
+    def settled(self) -> "Layout":
+        """For a live source, which cannot look ahead to learn how its values are written."""
+        return replace(
+            self, time_format=self.time_format or "iso8601", decimal=self.decimal or "plain"
+        )
+
 
 class Origin(NamedTuple):
-    """A file that records come from, and what its positions count."""
+    """A file or a topic's partition that records come from, and what its positions count."""
 
     path: str
     unit: str
+    partition: int | None = None
 
     @property
     def name(self) -> str:
-        """The same wherever the file lies, so that ids do not depend on its folder."""
-        return PurePath(self.path).name
+        """The same wherever a file lies, so that ids do not depend on its folder."""
+        return (
+            PurePath(self.path).name if self.partition is None else f"{self.path}:{self.partition}"
+        )
 
     def describe(self, position: int) -> dict[str, str | int]:
-        return {"file": self.path, self.unit: position}
+        if self.partition is None:
+            return {"file": self.path, self.unit: position}
+        return {"topic": self.path, "partition": self.partition, self.unit: position}
+
+
+class Origins(list[Origin]):
+    """Numbers the origins, so that a record carries only its origin's number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Origin, int] = {}
+
+    def number(self, origin: Origin) -> int:
+        if origin not in self._numbers:
+            self._numbers[origin] = len(self)
+            self.append(origin)
+        return self._numbers[origin]
 
 
 class Rejected(NamedTuple):

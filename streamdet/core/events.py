@@ -1,10 +1,10 @@
 """The events that the pipeline raises. They encode to strict JSON."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-EventType = Literal["alert", "window", "reject"]
+EventType = Literal["alert", "window", "reject", "drift", "dead_letter"]
 INFINITE = 1e308  # JSON has no infinity
 
 Position = dict[str, str | int]
@@ -59,7 +59,38 @@ class Reject(Struct, tag="reject", gc=False):
         )
 
 
-Event = Alert | Window | Reject
+class DeadLetter(Struct, tag="dead_letter", gc=False):
+    source: Position
+    reason: str
+    message: bytes
+
+
+class Drift(Struct, tag="drift", gc=False):
+    time: str | None
+    feature: str
+    median: float
+    spread: float
+    learnt_median: float
+    learnt_spread: float
+    summary: str
+
+
+class Storm(Struct, tag="storm", gc=False):
+    id: str
+    count: int
+    first_time: str | None
+    last_time: str | None
+    first_id: str
+    last_id: str
+
+
+Event = Alert | Window | Reject | DeadLetter | Drift | Storm
+
+
+class Raised(NamedTuple):
+    record: int  # the number of the record that caused the event
+    stamp: int  # stream time at that record
+    event: Event
 
 
 def event_type(event: Event) -> str:

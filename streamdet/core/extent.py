@@ -24,11 +24,11 @@ class Limits(NamedTuple):
 class Extent:
     """Follows the window's range as records arrive, wait out their delay, join and expire."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, first: int = 0) -> None:
         self.limits = limits
         self.timed = limits.duration > 0 or limits.delay_duration > 0
-        self.start = self.end = self.arrived = 0
-        self._stamps = Ring(np.empty(0))
+        self.start = self.end = self.arrived = first
+        self._stamps = Ring(np.empty(0), first=first)
 
     def advance(self, count: int, stamps: Floats | None) -> None:
         """Take in `count` records."""
@@ -54,6 +54,12 @@ class Extent:
         )
         self.arrived += count
         return ranges
+
+    def restore(self, stamps: Floats, start: int, end: int) -> None:
+        """Take in stored records, whose window was [start, end)."""
+        row = self._stamps.grow(len(stamps), self.start)
+        self._stamps.columns[0][row : row + len(stamps)] = stamps
+        self.start, self.end, self.arrived = start, end, self.arrived + len(stamps)
 
     def lower_stamps(self, latest: float) -> None:
         """Stream time has gone back to `latest`."""

@@ -15,11 +15,10 @@ class Ring:
     The rows slide down when the columns fill up, so any range of records is one contiguous slice.
     """
 
-    def __init__(self, *columns: NDArray[Any]) -> None:
+    def __init__(self, *columns: NDArray[Any], first: int = 0) -> None:
         """Each column is given as an empty array of its type and width."""
         self.columns = list(columns)
-        self.base = 0
-        self.end = 0
+        self.base = self.end = first
 
     def grow(self, count: int, keep_from: int) -> int:
         """Add `count` unset records and return the first one's row. Older ones may be dropped."""
@@ -47,10 +46,12 @@ class Ring:
         return base, capacity if suits else needed + spare
 
     def _slide(self, base: int, capacity: int) -> None:
+        # Only a ring that has just begun can have a base that is not aligned, and it is empty.
+        kept = self.rows(max(base, self.base), self.end)
         for index, column in enumerate(self.columns):
             if capacity != len(column):
                 self.columns[index] = np.zeros((capacity, *column.shape[1:]), column.dtype)
             # Flat, because numpy copies overlapping rows through a temporary array.
-            source = column[self.rows(base, self.end)].reshape(-1)
+            source = column[kept].reshape(-1)
             self.columns[index].reshape(-1)[: len(source)] = source
         self.base = base

@@ -78,7 +78,7 @@ class _Grid(NamedTuple):
 class ColouredGrid:
     """The counts and colours of the non-empty cells, in one to four dimensions."""
 
-    def __init__(self, radius: float, dimensions: int) -> None:
+    def __init__(self, radius: float, dimensions: int, first: int = 0) -> None:
         self.side = radius / (2 * math.sqrt(dimensions)) * MARGIN
         self._grid = _Grid(
             empty_table(dimensions),
@@ -88,9 +88,9 @@ class ColouredGrid:
             layers_for(dimensions),
             np.empty(dimensions, np.int64),
         )
-        self._cell_of = Ring(np.empty(0, np.int32))
+        self._cell_of = Ring(np.empty(0, np.int32), first=first)
         self._totals = np.zeros(len(COLOURS), np.int64)
-        self._start = self._needed = 0
+        self._start, self._needed = first, 0
 
     def update(self, start: int, window: Floats, needed: int) -> None:
         """Follow the window, which is now the records from number `start` on, for M = `needed`."""

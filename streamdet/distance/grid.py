@@ -29,15 +29,17 @@ _NO_CELLS = empty_cells(0, 0, 1)
 class SlidingGrid:
     """Exact distance outliers among a moving range of records. Input is taken as checked."""
 
-    def __init__(self, radius: float, threshold: Threshold, dimensions: int) -> None:
+    def __init__(
+        self, radius: float, threshold: Threshold, dimensions: int, first: int = 0
+    ) -> None:
         self.radius, self.dimensions = radius, dimensions
         self.limit = radius * radius
         self.threshold = threshold
-        self.start = self.end = 0
-        self._ring = record_ring(dimensions)
+        self.start = self.end = first
+        self._ring = record_ring(dimensions, first)
         self._records = view_records(self._ring)
         self._lattice = empty_lattice(radius, dimensions, slots_for(0))
-        self._located = self._joined = self._counted = self._cut_at = 0
+        self._located = self._joined = self._counted = self._cut_at = first
         self._proven_for = 0
         self._patience = 1
         self._recut()

@@ -26,9 +26,13 @@ class Records(NamedTuple):
     axes: tuple[int, ...]  # its length is the dimension, or 0 for many; see `sized_records`
 
 
-def record_ring(dimensions: int) -> Ring:
+def record_ring(dimensions: int, first: int) -> Ring:
     return Ring(
-        np.empty((0, dimensions)), np.empty(0, np.int32), np.empty(0), np.empty(0, np.int32)
+        np.empty((0, dimensions)),
+        np.empty(0, np.int32),
+        np.empty(0),
+        np.empty(0, np.int32),
+        first=first,
     )
 
 

@@ -1,5 +1,7 @@
 """Gives each entity, such as a card, a row of history, and forgets the one unseen the longest."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -31,11 +33,27 @@ class Entities:
         self._oldest = np.empty((0, 2), np.int64)  # (entry, last seen), the next to go at the end
         self._seen = 0
 
+    def __len__(self) -> int:
+        return int(self.table.counters[HELD])
+
+    def columns(self) -> dict[str, Any]:
+        """A row per entry."""
+        low, high = self.table.keys[: len(self)].T
+        return {"key_low": low, "key_high": high, "last_seen": self._last_seen[: len(self)]}
+
+    def load(self, stored: pa.RecordBatch) -> pa.RecordBatch:
+        """Begin with stored `columns`. Returns the rows that there is room for, by entry."""
+        stored = stored.take(np.argsort(stored["last_seen"].to_numpy())[-self._most :])
+        self._claim(np.column_stack([stored["key_low"], stored["key_high"]]))
+        return stored
+
     def look_up(self, names: pa.StringArray) -> tuple[Int32s, Bools]:
         """Each record's entry (`ANONYMOUS` for a blank name), and whether it starts a history."""
-        count = len(names)
-        keys = hash_texts(names)
-        room = min(count, self._most - int(self.table.counters[HELD]))
+        return self._claim(hash_texts(names))
+
+    def _claim(self, keys: Ints) -> tuple[Int32s, Bools]:
+        count = len(keys)
+        room = min(count, self._most - len(self))
         self.table = with_room(self.table, room)
         self._last_seen = per_entry(self._last_seen, self.table)
         entries, fresh = np.empty(count, np.int32), np.empty(count, np.bool_)

@@ -1,8 +1,10 @@
 """Computes the features of records in the order that they arrive."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
+from msgspec import Struct
 
 from streamdet.core.arrays import LARGEST, Bools, Floats, Int32s
 from streamdet.core.batch import Batch
@@ -13,34 +15,46 @@ from streamdet.features.scaling import median, spread, starting_mean
 from streamdet.features.spec import Feature
 
 
+class Learnt(Struct):
+    """What the warm-up taught, per feature."""
+
+    starting_means: list[float] = []
+    typical: list[float] = []
+    spreads: list[float] = []
+
+
 class Extractor:
     """Learns from the first batch that it is given, which is the warm-up, and is then frozen."""
 
-    def __init__(self, features: Sequence[Feature], max_entities: int) -> None:
+    def __init__(self, features: Mapping[str, Feature], max_entities: int) -> None:
         self._features = features
-        self._entities = {feature.by: Entities(max_entities) for feature in features if feature.by}
-        self._totals = [np.zeros((0, 2)) for _ in features]  # per entity: sum and count
-        self.starting_means: list[float] = []
-        self.typical: list[float] = []
-        self.scales = np.empty(0)
+        owners = {feature.by for feature in features.values()}
+        self._entities = {by: Entities(max_entities) for by in owners if by}
+        self._totals = {name: np.zeros((0, 2)) for name in features}  # per entity: sum and count
+        self.learnt = Learnt()
+
+    @property
+    def scales(self) -> list[float]:
+        pairs = zip(self._features.values(), self.learnt.spreads, strict=False)
+        return [feature.scale or learnt for feature, learnt in pairs]
+
+    @property
+    def entity_count(self) -> int:
+        return sum(map(len, self._entities.values()))
 
     def values(self, batch: Batch) -> Floats:
         """The (n, d) features in the user's own units."""
-        inputs = [field_values(feature, batch) for feature in self._features]
-        if not self.starting_means:
-            self.starting_means = [starting_mean(column) for column in inputs]
+        values = np.array([field_values(feature, batch) for feature in self._features.values()])
+        starts = self.learnt.starting_means or [starting_mean(column) for column in values]
         owners = {by: entities.look_up(batch.texts(by)) for by, entities in self._entities.items()}
-        values = np.empty((len(inputs), len(batch)))
-        for index, feature in enumerate(self._features):
-            values[index] = inputs[index]
+        for (name, feature), column, start in zip(
+            self._features.items(), values, starts, strict=True
+        ):
             if feature.by:
-                totals = per_entry(self._totals[index], self._entities[feature.by].table)
-                _over_mean(values[index], *owners[feature.by], self.starting_means[index], totals)
-                self._totals[index] = totals
-        if not self.typical:
-            self.typical = [median(column) for column in values]
-            pairs = zip(self._features, values, strict=True)
-            self.scales = np.array([feature.scale or spread(column) for feature, column in pairs])
+                self._totals[name] = per_entry(self._totals[name], self._entities[feature.by].table)
+                _over_mean(column, *owners[feature.by], start, self._totals[name])
+        if not self.learnt.starting_means:
+            self.learnt = learn(starts, values.T)
         return values.T
 
     def points(self, values: Floats) -> Floats:
@@ -50,6 +64,26 @@ class Extractor:
             for axis, scale in enumerate(self.scales):
                 np.divide(values[:, axis], scale, out=points[:, axis])
         return np.clip(points, -LARGEST, LARGEST, out=points)
+
+    def history(self) -> dict[str, pa.RecordBatch]:
+        """For each `by` field, a row per entity."""
+        tables = {}
+        for by, entities in self._entities.items():
+            columns = entities.columns()
+            for name in (name for name, feature in self._features.items() if feature.by == by):
+                sums, counts = self._totals[name][: len(entities)].T
+                columns |= {f"sum:{name}": sums, f"count:{name}": counts}
+            tables[by] = pa.record_batch(columns)
+        return tables
+
+    def load_history(self, by: str, table: pa.RecordBatch) -> None:
+        table = self._entities[by].load(table)
+        for name in (name for name, feature in self._features.items() if feature.by == by):
+            self._totals[name] = np.column_stack([table[f"sum:{name}"], table[f"count:{name}"]])
+
+
+def learn(starting_means: list[float], values: Floats) -> Learnt:
+    return Learnt(starting_means, list(map(median, values.T)), list(map(spread, values.T)))
 
 
 def field_values(feature: Feature, batch: Batch) -> Floats:

@@ -1,15 +1,16 @@
 """The config's tables and keys, and what follows from them."""
 
 import hashlib
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from streamdet.core.batch import DAY, Decimal, Layout, TimeFormat
-from streamdet.core.events import EventType
 from streamdet.features.spec import Feature
 from streamdet.pipeline.units import MAX_RECORDS, Span, parse_span
+from streamdet.sinks.spec import Sink
+from streamdet.sources.spec import Source
 
 Count = Annotated[int, Meta(ge=1, le=MAX_RECORDS)]
 _USUAL_WARMUP = 10_000
@@ -17,10 +18,6 @@ _USUAL_WARMUP = 10_000
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
-
-
-class Source(Table, frozen=True):
-    encoding: str = "utf-8"
 
 
 class Fields(Table, frozen=True):
@@ -85,10 +82,16 @@ class History(Table, frozen=True):
     max_entities: Count = 2_000_000
 
 
-class Sink(Table, frozen=True):
-    type: Literal["file", "stdout"]
-    path: str | None = None
-    events: tuple[EventType, ...] = ("alert",)
+class State(Table, frozen=True):
+    dir: str = "state"
+    prime: tuple[str, ...] = ()
+    retain_records: Annotated[int, Meta(ge=0)] = 1_000_000
+    retain_events: Annotated[int, Meta(ge=0)] = 100_000
+    max_backlog: Count = 1_000_000
+
+
+class Http(Table, frozen=True):
+    listen: str = "127.0.0.1:9464"
 
 
 class Config(Table, frozen=True):
@@ -99,6 +102,8 @@ class Config(Table, frozen=True):
     window: Window = Window()
     history: History = History()
     sinks: tuple[Sink, ...] = field(default=(), name="sink")
+    state: State = State()
+    http: Http = Http()
 
     @property
     def layout(self) -> Layout:

@@ -1,7 +1,9 @@
 """Reads and checks a config, and says what is wrong with it in the user's terms."""
 
+import os
 import re
 import tomllib
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,25 @@ from msgspec.structs import replace
 
 from streamdet.core.errors import ConfigError, quote, suggest
 from streamdet.pipeline.config import Config
+from streamdet.pipeline.config_ends import check_addresses, with_ends
 
 MAX_FEATURES = 64
 _MAX_BYTES = 1 << 20
 _TOML_WORDS = {"object": "table", "str": "text", "int": "whole number", "float": "number"}
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, *, connecting: bool = False) -> Config:
+    """Only if `connecting` must the environment hold what its source and sinks refer to."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise ConfigError(f"a config may have at most {_MAX_BYTES >> 20} MB")
-        return parse_config(tomllib.loads(data.decode("utf-8-sig")), path.parent)
+        tables = _expand(tomllib.loads(data.decode("utf-8-sig")), connecting)
+        config = parse_config(tables, path.parent)
+        if connecting:
+            check_addresses(config)
+        return config
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -45,14 +53,27 @@ def parse_config(tables: dict[str, Any], folder: Path = Path()) -> Config:
         else feature
         for name, feature in config.features.items()
     }
-    sinks = tuple(
-        replace(sink, path=sink.path and str(folder / sink.path)) for sink in config.sinks
-    )
-    config = replace(config, features=features, sinks=sinks)
+    config = with_ends(replace(config, features=features), folder)
     _check_features(config)
     _check_window(config)
-    _check_ends(config)
     return config
+
+
+def _expand(value: Any, required: bool) -> Any:
+    """Put the environment's values in place of ${NAME}."""
+
+    def variable(match: re.Match[str]) -> str:
+        if required and match[1] not in os.environ:
+            raise ConfigError(f"the environment variable {match[1]} is not set")
+        return os.environ.get(match[1], match[0])
+
+    if isinstance(value, dict):
+        return {key: _expand(inner, required) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_expand(inner, required) for inner in value]
+    if isinstance(value, date):  # TOML's own dates and times
+        return value.isoformat()
+    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value
 
 
 def _check_value(key: str, value: Any, kind: inspect.Type) -> None:
@@ -117,19 +138,3 @@ def _check_window(config: Config) -> None:
             f"a window of {window.capacity:,} records can never hold a record and the {needed:,} "
             "neighbours that it needs; lengthen it, or lower distance.min_neighbors"
         )
-
-
-def _check_ends(config: Config) -> None:
-    check_encoding("source.encoding", config.source.encoding)
-    for sink in config.sinks:
-        if (sink.type == "file") != bool(sink.path):
-            raise ConfigError('a sink has a path if, and only if, its type is "file"')
-
-
-def check_encoding(key: str, encoding: str) -> None:
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        raise ConfigError(
-            f"{key} cannot be {quote(encoding)}; name one such as utf-8, utf-16 or cp1252"
-        ) from None

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class DistanceDetector:
-    def __init__(self, config: Distance, radius: float, dimensions: int) -> None:
-        self.grid = SlidingGrid(radius, threshold_of(config), dimensions)
+    def __init__(self, config: Distance, radius: float, dimensions: int, first: int = 0) -> None:
+        self.grid = SlidingGrid(radius, threshold_of(config), dimensions, first)
         self.unjudged = 0  # records that met a window too small for M
         self._evidence: list[Evidence] = []
 

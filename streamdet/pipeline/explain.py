@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import INFINITE, Alert, FeatureValue, Neighbour
-from streamdet.features.extractor import Extractor, field_values
+from streamdet.features.extractor import Learnt, field_values
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.recent import RecentRecords, record_ids, texts
 from streamdet.pipeline.wording import Describer, iso_times
@@ -29,13 +29,11 @@ class Findings(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, config: Config, recent: RecentRecords, extractor: Extractor) -> None:
+    def __init__(self, config: Config, recent: RecentRecords, learnt: Learnt) -> None:
         self._config, self._digest = config, config.digest
-        self._recent, self._typical = recent, extractor.typical
-        learnt = zip(
-            config.features.items(), extractor.typical, extractor.starting_means, strict=True
-        )
-        self._describers = [Describer(*named, typical, mean) for named, typical, mean in learnt]
+        self._recent, self._typical = recent, learnt.typical
+        described = zip(config.features.items(), learnt.typical, learnt.starting_means, strict=True)
+        self._describers = [Describer(*named, typical, mean) for named, typical, mean in described]
 
     def alerts(self, findings: Findings, values: Floats) -> list[Alert]:
         """`values` are the flagged records' features in the user's units."""

@@ -1,25 +1,27 @@
 """Batches in, events out, with every record accounted for."""
 
-from collections.abc import Collection
-from operator import itemgetter
+from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from streamdet.core.batch import Batch
-from streamdet.core.events import Alert, Event, Reject
-from streamdet.pipeline.config import Config
-from streamdet.pipeline.group import Group, Raised
+from streamdet.core.events import Alert, Raised, Reject
+from streamdet.pipeline.group import Group
 
 
-class Summary(Struct):
+class Counts(Struct):
     """`accepted`, `rejected`, `duplicate` and `filtered` add up to `read`."""
 
-    read: int
-    accepted: int
-    rejected: int
-    duplicate: int
-    filtered: int
-    alerts: int
+    read: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    duplicate: int = 0
+    filtered: int = 0
+    alerts: int = 0
+
+
+class Summary(Counts, kw_only=True):
     late: int
     ahead: int
     unjudged: int
@@ -30,60 +32,54 @@ class Summary(Struct):
 
 
 class Pipeline:
-    def __init__(self, config: Config, kinds: Collection[str]) -> None:
-        """`kinds` are the types of event that anyone wants."""
-        self.config = config
-        self.group = Group(config, surveying="window" in kinds)
-        self.alerts = self.rejected = 0
+    def __init__(self, group: Group, counts: Counts | None = None) -> None:
+        self.group, self.counts = group, counts or Counts()
         self.first_reject: Reject | None = None
+        self.rejects_in_a_row = 0
 
     @property
     def status(self) -> str:
-        if (warmup := self.group.warmup) is not None:
-            return f"warming up ({len(warmup):,} of {warmup.target:,} records)"
-        return "judging"
+        if self.group.judging:
+            return "judging"
+        return f"warming up ({len(self.group.warmup):,} of {self.group.warmup.target:,} records)"
 
-    def process(self, batch: Batch) -> list[Event]:
+    def process(self, batch: Batch) -> list[Raised]:
         """The events of a batch, in the order that its records would cause them one by one."""
-        first = self.group.arrived
+        first, now = self.group.arrived, self.group.clock.now or 0
         rejects = [
-            (
-                first + row.before_row,
-                Reject(batch.origins[row.origin].describe(row.position), row.reason),
-            )
+            Reject(batch.origins[row.origin].describe(row.position), row.reason)
             for row in batch.rejected
         ]
-        self.rejected += len(rejects)
-        if rejects and not self.first_reject:
-            self.first_reject = rejects[0][1]
-        raised = list(self.group.process(Batch(batch.columns, batch.origins)))
-        if rejects:
-            raised = sorted([*rejects, *raised], key=itemgetter(0))
-        return self._count(raised)
+        self.first_reject = self.first_reject or next(iter(rejects), None)
+        trailing = sum(row.before_row == len(batch) for row in batch.rejected)
+        self.rejects_in_a_row = trailing + (0 if len(batch) else self.rejects_in_a_row)
+        self.counts.read += len(batch) + len(rejects)
+        self.counts.accepted += len(batch)
+        self.counts.rejected += len(rejects)
+        raised = self._count(self.group.process(Batch(batch.columns, batch.origins)))
+        if not rejects:
+            return raised
+        pairs = zip(batch.rejected, rejects, strict=True)
+        placed = [Raised(first + row.before_row, now, reject) for row, reject in pairs]
+        return sorted([*placed, *raised], key=attrgetter("record"))
 
-    def finish(self) -> list[Event]:
+    def finish(self) -> list[Raised]:
         """The events that the end of the input causes."""
-        return self._count(list(self.group.finish()))
+        return self._count(self.group.finish())
 
     def summary(self) -> Summary:
-        group = self.group
+        group, judging = self.group, self.group.judging
         return Summary(
-            read=group.arrived + self.rejected,
-            accepted=group.arrived,
-            rejected=self.rejected,
-            duplicate=0,
-            filtered=0,
-            alerts=self.alerts,
+            *astuple(self.counts),
             late=group.clock.late,
             ahead=group.clock.ahead,
-            unjudged=group.distance.unjudged if group.distance else 0,
+            unjudged=judging.distance.unjudged if judging else 0,
             clock_returns=group.clock_returns,
-            window_capped=group.capped,
-            radius=group.distance.grid.radius if group.distance else None,
-            scales=dict(zip(self.config.features, group.extractor.scales.tolist(), strict=False)),
+            window_capped=bool(judging and judging.capped),
+            radius=judging.distance.grid.radius if judging else None,
+            scales=dict(zip(group.config.features, group.extractor.scales, strict=False)),
         )
 
-    def _count(self, raised: list[Raised]) -> list[Event]:
-        events = [event for _, event in raised]
-        self.alerts += sum(isinstance(event, Alert) for event in events)
-        return events
+    def _count(self, raised: list[Raised]) -> list[Raised]:
+        self.counts.alerts += sum(isinstance(event, Alert) for _, _, event in raised)
+        return raised

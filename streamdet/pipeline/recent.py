@@ -11,10 +11,10 @@ _MERGE_BELOW = 4096
 
 
 class RecentRecords:
-    def __init__(self, id_field: str | None) -> None:
+    def __init__(self, id_field: str | None, first: int) -> None:
         self._id_field = id_field
         self._batches: list[Batch] = []
-        self._bounds = [0]  # each batch's first record number, and then the end
+        self._bounds = [first]  # each batch's first record number, and then the end
 
     def append(self, batch: Batch, keep_from: int) -> None:
         batches, bounds = self._batches, self._bounds

@@ -1,6 +1,7 @@
 """Evaluates the whole window at a slide, for a `window` event."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdet.core.events import Window
 from streamdet.distance.colours import ColouredGrid
@@ -13,10 +14,10 @@ from streamdet.pipeline.wording import iso_time
 class Survey:
     def __init__(self, grid: SlidingGrid, recent: RecentRecords, digest: str) -> None:
         self._grid, self._recent, self._digest = grid, recent, digest
-        coloured = grid.dimensions <= MAX_GRID_DIMENSIONS
-        self._colours = ColouredGrid(grid.radius, grid.dimensions) if coloured else None
+        self._colours: ColouredGrid | None = None
         self.standing = np.empty(0, np.int64)
-        self._ids: dict[int, str] = {}  # of the standing outliers, which outlive their records
+        self.ids: dict[int, str] = {}  # of the standing outliers, which outlive their records
+        self.last: Window | None = None
 
     def slide(self, arrivals: int, now: int | None) -> Window:
         grid = self._grid
@@ -26,11 +27,13 @@ class Survey:
         entered = np.setdiff1d(standing, self.standing, assume_unique=True)
         left = np.setdiff1d(self.standing, standing, assume_unique=True)
         entered_ids = self._recent.ids(entered)
-        self._ids.update(zip(entered.tolist(), entered_ids, strict=True))
+        self.ids.update(zip(entered.tolist(), entered_ids, strict=True))
         self.standing = standing
-        if self._colours is not None:
+        if grid.dimensions <= MAX_GRID_DIMENSIONS:
+            if self._colours is None:
+                self._colours = ColouredGrid(grid.radius, grid.dimensions, grid.start)
             self._colours.update(grid.start, grid.points(grid.start, grid.end), needed)
-        return Window(
+        event = Window(
             time=None if now is None else iso_time(now),
             records=arrivals,
             size=size,
@@ -39,6 +42,8 @@ class Survey:
             cells=None if self._colours is None else self._colours.totals(),
             outliers=len(standing),
             entered=entered_ids,
-            left=[self._ids.pop(number) for number in left.tolist()],
+            left=[self.ids.pop(number) for number in left.tolist()],
             config=self._digest,
         )
+        self.last = replace(event, entered=[], left=[])
+        return event

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from streamdet.core.batch import DAY, SECOND
 from streamdet.core.errors import ConfigError, quote
+from streamdet.sinks.spec import Sink
+from streamdet.sinks.storm import Rate
 
 MAX_RECORDS = 1_000_000_000
 _MAX_DAYS = 36_500
@@ -34,3 +36,16 @@ def parse_span(key: str, value: int | str, *, zero: bool = False) -> Span:
     if not (0 if zero else 1) <= total <= _MAX_DAYS * DAY:
         raise ConfigError(f"{key} must be above 0 and at most {_MAX_DAYS:,} days")
     return Span(microseconds=total)
+
+
+def rate_of(sink: Sink) -> Rate | None:
+    """Webhooks often page people, so theirs is limited unless the config says otherwise."""
+    text = sink.max_rate or ("60/m" if sink.type == "webhook" else "none")
+    if text == "none":
+        return None
+    if not (parts := re.fullmatch(r"([0-9]{1,9})/([0-9]*)(ms|[smhdw])", text)):
+        raise ConfigError(
+            f'sink.max_rate cannot be {quote(text)}; write "60/m", "500/2h" or "none"'
+        )
+    period = parse_span("sink.max_rate", f"{parts[2] or 1}{parts[3]}")
+    return Rate(int(parts[1]), period.microseconds)

@@ -6,7 +6,7 @@ from streamdet.core.arrays import Ints
 from streamdet.core.batch import DAY, Batch
 from streamdet.pipeline.config import Window
 
-_ENOUGH_RECORDS, _ENOUGH_TIME = 1000, 7 * DAY
+ENOUGH_RECORDS, _ENOUGH_TIME = 1000, 7 * DAY
 
 
 class Warmup:
@@ -26,7 +26,7 @@ class Warmup:
         self.stamps = np.concatenate([self.stamps, stamps[: self.target - held]])
         if self._may_end_early:
             spanning = int(np.searchsorted(self.stamps, self.stamps[0] + _ENOUGH_TIME)) + 1
-            if (enough := max(spanning, _ENOUGH_RECORDS)) <= len(self):
+            if (enough := max(spanning, ENOUGH_RECORDS)) <= len(self):
                 self.target, self.stamps = enough, self.stamps[:enough]
         self.complete = len(self) == self.target
         self._batches.append(batch.slice(0, len(self) - held))

@@ -19,17 +19,19 @@ _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
 
 
 class CsvParser:
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(
+        self, names: Sequence[str], header: Sequence[str] = (), separator: str = ","
+    ) -> None:
+        """Given a header, it starts in the middle of a file."""
         self.line = 1
         self._names = names
-        self._separator = ","
-        self._header: list[str] = []
-        self._places: dict[str, str] = {}
+        self.separator, self.header = separator, list(header)
+        self._places = {name: str(column_index(name, header)) for name in names} if header else {}
 
     def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
-        skipped = 0 if self._header else self._read_header(data, final)
+        skipped = 0 if self.header else self._read_header(data, final)
         data = data[skipped:]
-        if not self._header or not data:
+        if not self.header or not data:
             return no_rows(self._names), skipped
         faults: list[tuple[int, str]] = []
         if (table := self._parse_plain(data)) is not None:
@@ -39,13 +41,13 @@ class CsvParser:
             from streamdet.sources.csv_framing import frame_rows  # plain files need no numba
 
             clean, lines, faults, used, self.line = frame_rows(
-                data, self._separator, len(self._header), self.line, final
+                data, self.separator, len(self.header), self.line, final
             )
             if not len(lines):
                 return no_rows(self._names, faults), skipped + used
             table = self._read(clean, block_bytes=len(clean) + 1)
         columns = {name: table[place].combine_chunks() for name, place in self._places.items()}
-        return RawRows(columns, lines, faults, self._separator == ";"), skipped + used
+        return RawRows(columns, lines, faults, self.separator == ";"), skipped + used
 
     def _parse_plain(self, data: bytes) -> pa.Table | None:
         """The table, if each line is one full row."""
@@ -62,10 +64,10 @@ class CsvParser:
         return pa.csv.read_csv(
             pa.py_buffer(data),
             pa.csv.ReadOptions(
-                column_names=[str(place) for place in range(len(self._header))],
+                column_names=[str(place) for place in range(len(self.header))],
                 block_size=block_bytes,
             ),
-            pa.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
+            pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
             pa.csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.binary()),
                 include_columns=places,
@@ -87,10 +89,10 @@ class CsvParser:
                     header.pop()
                 fit = len(wanted & set(map(_plain, header))), len(header)
                 if fit > best_fit:
-                    best, best_fit, self._separator = header, fit, separator
+                    best, best_fit, self.separator = header, fit, separator
             if best_fit[0] == len(wanted):
                 self._places = {name: str(column_index(name, best)) for name in self._names}
-                self._header, self.line = best, number + 1
+                self.header, self.line = best, number + 1
                 return line.end()
         if best and (final or number == MAX_TITLE_LINES):
             if any("\0" in name or "\ufffd" in name for name in best):

@@ -33,10 +33,15 @@ def decode(
     if layout.time:
         form = spelling.time_format or "iso8601"
         columns["time"] = times = read_times(rows.columns[layout.time], form)
-        reject(layout.time, times == NO_TIME, f"is not a time in the format {form}")
+        reject(
+            layout.time,
+            times == NO_TIME,
+            f"is not a time in the format {form} (fields.time_format)",
+        )
     for name, decimal in spelling.decimals.items():
         columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
-        reject(name, ~np.isfinite(numbers), "is not a finite number")
+        hint = " in plain form (fields.decimal)" * (decimal == "plain")
+        reject(name, ~np.isfinite(numbers), f"is not a finite number{hint}")
     for name in layout.texts:
         raw = rows.columns[name]
         columns[f"text:{name}"] = text = as_text(raw)

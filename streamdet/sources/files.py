@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -22,12 +22,12 @@ from streamdet.sources.csv_parser import CsvParser
 from streamdet.sources.decode import decode
 from streamdet.sources.json_parser import JsonParser
 from streamdet.sources.lines import LineFeeder
-from streamdet.sources.raw import RawRows
+from streamdet.sources.raw import LineParser, RawRows
 from streamdet.sources.spelling import Spelling, settle
 
 STDIN = "-"
 _PIECE_BYTES = 4 << 20
-_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,15 @@ class Files:
     def __init__(self, paths: Sequence[str], layout: Layout, encoding: str = "utf-8") -> None:
         self._paths, self._layout, self._encoding = paths, layout, encoding
         self.origins: list[Origin] = []
-        self.bytes_read = 0
+        self._bytes_read = 0
         regular = all(path != STDIN and Path(path).is_file() for path in paths)
-        self.size = sum(Path(path).stat().st_size for path in paths) if regular else None
+        self._size = sum(Path(path).stat().st_size for path in paths) if regular else None
 
-    def __iter__(self) -> Iterator[Batch]:
+    @property
+    def share_read(self) -> float | None:
+        return self._bytes_read / self._size if self._size else None
+
+    def __iter__(self) -> Generator[Batch, None, None]:
         for path in self._paths:
             name = "stdin" if path == STDIN else path
             try:
@@ -62,9 +66,9 @@ class Files:
             target = sys.stdin.fileno() if path == STDIN else path
             file = stack.enter_context(open(target, "rb", closefd=path != STDIN))
             stream: io.BufferedReader | gzip.GzipFile = file
-            if file.peek(2).startswith(_GZIP):
+            if file.peek(2).startswith(GZIP):
                 stream = stack.enter_context(gzip.GzipFile(fileobj=file))
-            if stream.peek(4).startswith(_PARQUET):
+            if stream.peek(4).startswith(PARQUET):
                 from streamdet.sources.parquet_parser import parse_parquet  # slow to import
 
                 seekable = file
@@ -77,29 +81,24 @@ class Files:
                 read = stream.read if file.seekable() else stream.read1
                 unit, chunks = "line", self._parse_text(iter(partial(read, _PIECE_BYTES), b""))
             self.origins.append(Origin(name, unit))
-            before, spelling = self.bytes_read, Spelling.of(self._layout)
+            before, spelling = self._bytes_read, Spelling.of(self._layout)
             for rows in settle(chunks, self._layout, spelling):
                 if file.seekable():
-                    self.bytes_read = before + file.tell()
+                    self._bytes_read = before + file.tell()
                 if len(rows.positions) or rows.unparsed:
                     yield decode(rows, self._layout, spelling, self.origins, len(self.origins) - 1)
 
     def _parse_text(self, pieces: Iterator[bytes]) -> Iterator[RawRows]:
         if codecs.lookup(self._encoding).name != "utf-8":
             pieces = (text.encode() for text in codecs.iterdecode(pieces, self._encoding))
-        head = opening = b""
+        head = b""
         for piece in pieces:
             head += piece
-            if opening := head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]:
+            if head.removeprefix(codecs.BOM_UTF8).strip():
                 break
-        if b"".join(opening.split()).startswith(b"[{"):
-            raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
-        if opening.startswith(b"PK\x03\x04"):
-            raise StreamdetError("this is a zip file or a workbook; unpack it, or save it as CSV")
-        is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
-        parser = JsonParser(self._layout) if is_json else CsvParser(self._layout.names)
+        parser = parser_for(head, self._layout)
         chunks = map(LineFeeder(parser, self._layout.names).feed, chain([head], pieces, [b""]))
-        return self._check_fields(chunks) if is_json else chunks
+        return self._check_fields(chunks) if isinstance(parser, JsonParser) else chunks
 
     def _check_fields(self, chunks: Iterable[RawRows]) -> Iterator[RawRows]:
         """JSON has no header, so a misspelt field shows only by never being there."""
@@ -112,3 +111,14 @@ class Files:
             if name in self._layout.keys:
                 raise ConfigError(f"no record has the field {name!r}; check its spelling")
             log.warning("no record has the field %r", name)
+
+
+def parser_for(head: bytes, layout: Layout) -> LineParser:
+    """The parser for a text file that begins with `head`."""
+    opening = head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]
+    if b"".join(opening.split()).startswith(b"[{"):
+        raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
+    if opening.startswith(b"PK\x03\x04"):
+        raise StreamdetError("this is a zip file or a workbook; unpack it, or save it as CSV")
+    is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
+    return JsonParser(layout) if is_json else CsvParser(layout.names)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from streamdet.sources.raw import LineParser, RawRows, no_rows
 
 MAX_LINE_BYTES = 16 << 20
+TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
 
 
 class LineFeeder:
@@ -27,10 +28,7 @@ class LineFeeder:
         whole = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         if len(data) - whole > MAX_LINE_BYTES:
             rows, _ = self._parser.parse(data[:whole], final=True)
-            fault = (
-                self._parser.line,
-                f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB",
-            )
+            fault = self._parser.line, TOO_LONG
             self._parser.line += 1
             self._pending, self._skipping = b"", True
             return rows._replace(unparsed=[*rows.unparsed, fault])

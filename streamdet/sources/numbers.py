@@ -32,8 +32,11 @@ def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
     if is_numeric(column):
         return _floats(column.cast(pa.float64(), safe=False))
     text = as_text(column)
-    if decimal == "." and (plain := _plain(text)) is not None:
+    if decimal != "," and (plain := _plain(text)) is not None:
         return plain
+    if decimal == "plain":
+        marked = pc.match_substring_regex(text, r"[^-+.\deE\s]")
+        text, decimal = pc.if_else(marked, None, text), "."
     text = pc.if_else(pc.match_substring_regex(text, _pattern(decimal)), text, None)
     negative = pc.match_substring_regex(text, r"^\D*[-(\x{2212}]|-\s*$").fill_null(False)
     text = pc.replace_substring_regex(text, r"^[^\d.,]+|\D+$", "")

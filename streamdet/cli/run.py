@@ -1,0 +1,41 @@
+"""`streamdet run`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from streamdet.cli.options import config_option
+from streamdet.cli.text import printable
+
+
+@click.command()
+@config_option
+@click.option("--check", "only_check", is_flag=True, help="Test config, source, sinks and state.")
+def run(config_path: Path, only_check: bool) -> None:
+    """Watch a Kafka topic or followed files, and send alerts to the config's sinks.
+
+    SIGTERM stops it cleanly, and SIGHUP reloads thresholds and sinks.
+    """
+    from streamdet.service.signals import Signals
+
+    signals = None if only_check else Signals()
+
+    from streamdet.pipeline.config_file import load_config
+    from streamdet.service.intake import check_source
+
+    config = load_config(config_path, connecting=True)
+    check_source(config)
+    if signals is None:
+        from streamdet.service.check import check
+
+        for line in check(config):
+            click.echo(printable(line))
+        return
+
+    from streamdet.service.daemon import run_daemon
+    from streamdet.service.logs import JsonFormatter
+
+    for handler in logging.getLogger("streamdet").handlers:
+        handler.setFormatter(JsonFormatter())
+    run_daemon(config, lambda: load_config(config_path, connecting=True), signals)

@@ -1,0 +1,65 @@
+"""Records as pages hold them: with their source spelt out, their stamp and their features."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamdet.core.arrays import Floats, Ints
+from streamdet.core.batch import Batch, Layout, Origin, Origins
+
+
+class Rows(NamedTuple):
+    batch: Batch
+    stamps: Ints
+    values: Floats  # (n, d); NaN in the warm-up
+
+    def last(self, count: int) -> "Rows":
+        start = max(0, len(self.batch) - count)
+        return Rows(
+            self.batch.slice(start, len(self.batch)), self.stamps[start:], self.values[start:]
+        )
+
+
+def to_stored(
+    batch: Batch, stamps: Ints, values: Floats | None, names: Sequence[str]
+) -> pa.RecordBatch:
+    numbers, places = np.unique(batch.columns["origin"].to_numpy(), return_inverse=True)
+    sources = [msgspec.json.encode(batch.origins[number]).decode() for number in numbers.tolist()]
+    columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
+    columns |= {"origin": pa.array(sources).take(places), "stamp": stamps}
+    if values is not None:
+        columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
+    return pa.record_batch(columns)
+
+
+def from_stored(
+    parts: Iterable[pa.RecordBatch], layout: Layout, names: Sequence[str], origins: Origins
+) -> Rows | None:
+    """A field that was not stored is null. None if there are no rows, or a needed field is missing."""
+    tables = [pa.table(part) for part in parts]
+    if not tables:
+        return None
+    table = pa.concat_tables(tables, promote_options="default")
+
+    def column(name: str, kind: pa.DataType) -> pa.Array:
+        present = name in table.schema.names
+        return table[name].combine_chunks() if present else pa.nulls(len(table), kind)
+
+    needed = ["time"] * bool(layout.time) + [f"number:{field}" for field in layout.numbers]
+    if not {*needed, *(f"text:{field}" for field in layout.keys)} <= set(table.schema.names):
+        return None
+    sources = table["origin"].combine_chunks().dictionary_encode()
+    known = [msgspec.json.decode(text, type=Origin) for text in sources.dictionary.to_pylist()]
+    numbers = np.array([origins.number(origin) for origin in known], np.int32)
+    columns = {"origin": numbers[sources.indices.to_numpy()]}
+    columns |= {name: table[name].combine_chunks() for name in ["position", *needed]}
+    columns |= {f"text:{field}": column(f"text:{field}", pa.string()) for field in layout.texts}
+    # Where stream time went back, the stamps before were lowered to it.
+    stamps = np.minimum.accumulate(table["stamp"].to_numpy()[::-1])[::-1].copy()
+    values = [
+        column(f"feature:{name}", pa.float64()).to_numpy(zero_copy_only=False) for name in names
+    ]
+    return Rows(Batch(pa.record_batch(columns), origins), stamps, np.column_stack(values))

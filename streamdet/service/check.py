@@ -1,0 +1,67 @@
+"""Tries each thing that the daemon needs, and reads and sends no record for good."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from streamdet.core.batch import Origins
+from streamdet.core.errors import StreamdetError
+from streamdet.pipeline.config import Config
+from streamdet.pipeline.config_ends import listen_address
+from streamdet.service.engine import Engine, history_paths
+from streamdet.service.http import Server
+from streamdet.service.intake import open_source
+from streamdet.service.status import Status
+from streamdet.sinks.outlet import SendError, open_outlet
+from streamdet.storage.database import Database, StateInUse
+
+_SAMPLE_POLLS = 40
+
+
+def check(config: Config) -> Iterator[str]:
+    """Says what is sound, and raises at the first thing that is not."""
+    yield "config: ok"
+    try:
+        with closing(Database(Path(config.state.dir))) as database:
+            pipeline = Engine(config, database, Origins()).pipeline
+            if not pipeline.group.arrived:
+                history_paths(config)
+            yield f"state: ok, {pipeline.status}"
+        if address := listen_address(config.http.listen):
+            Server(address, Status(config)).server_close()
+            yield f"http: ok, {config.http.listen} is free"
+    except StateInUse:
+        yield "state: in use by a running streamdet, so neither it nor the port was checked"
+    yield f"source: {_check_source(config)}"
+    for sink in config.sinks:
+        try:
+            with closing(open_outlet(sink)) as outlet:
+                outlet.check()
+        except (SendError, OSError) as error:
+            raise StreamdetError(f"the {sink.type} sink cannot be written: {error}") from None
+        yield f"{sink.type} sink: ok"
+
+
+def _check_source(config: Config) -> str:
+    if config.source.paths and not any(
+        glob.glob(path, recursive=True) for path in config.source.paths
+    ):
+        return "no file matches yet; `run` will wait for one"
+    sampling = replace(config, source=replace(config.source, group=None, start="earliest"))
+    with open_source(sampling, Origins(), {}) as source:
+        for attempt in range(_SAMPLE_POLLS):
+            batch = (polled := source.poll(0.2)) and polled.batch
+            if batch is not None and len(batch):
+                return f"ok, {len(batch):,} of the first {len(batch) + len(batch.rejected):,} records can be read"
+            if batch is not None and batch.rejected:
+                raise StreamdetError(
+                    f"none of the first records can be read: {batch.rejected[0].reason}"
+                )
+            if attempt > 5 and not source.health.problems and not source.health.lag:
+                break
+        for problem in source.health.problems.values():
+            raise StreamdetError(problem)
+    return "ok, no records yet"

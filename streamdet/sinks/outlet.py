@@ -1,0 +1,59 @@
+"""Where a sink's events leave the process."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from streamdet.sinks.spec import Sink
+from streamdet.storage.journal import Entry
+
+Mark = dict[str, Any]  # what an outlet must remember between sends, as JSON
+
+
+class SendError(Exception):
+    """Sending failed, and is worth another try. The message holds no secret."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Outlet:
+    batch_size = 1000
+
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
+        """Deliver all of the entries or raise. Returns the mark to save with the new cursor."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Raise if a send would fail, as far as can be told without one."""
+
+    def close(self) -> None:
+        pass
+
+
+def json_lines(entries: Sequence[Entry]) -> bytes:
+    return b"".join(entry.body + b"\n" for entry in entries)
+
+
+class Stdout(Outlet):
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+            stream.write(json_lines(entries))
+        return mark
+
+
+def open_outlet(sink: Sink) -> Outlet:
+    if sink.type == "file":
+        from streamdet.sinks.file import FileOutlet
+
+        return FileOutlet(str(sink.path))
+    if sink.type == "webhook":
+        from streamdet.sinks.webhook import Webhook
+
+        return Webhook(sink)
+    if sink.type == "kafka":
+        from streamdet.sinks.kafka import KafkaOutlet
+
+        return KafkaOutlet(sink)
+    return Stdout()

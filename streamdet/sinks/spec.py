@@ -1,0 +1,27 @@
+"""A sink, as a config describes it."""
+
+import hashlib
+import os
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from streamdet.core.events import EventType
+from streamdet.core.kafka import Connection
+
+
+class Sink(Connection, frozen=True):
+    type: Literal["file", "stdout", "kafka", "webhook"]
+    events: tuple[EventType, ...] = ("alert",)
+    max_rate: str | None = None
+    path: str | None = None
+    topic: str | None = None
+    url: str | None = None
+    secret: str | None = None
+    timeout: Annotated[float, Meta(gt=0, le=600)] = 10
+
+    @property
+    def identity(self) -> str:
+        """Names its cursor by where it writes, without a URL's secrets."""
+        target = self.path and os.path.abspath(self.path), self.topic, self.url
+        return f"{self.type}:{hashlib.sha256(repr(target).encode()).hexdigest()[:16]}"

@@ -1,0 +1,57 @@
+"""Posts each event to a URL."""
+
+import hashlib
+import hmac
+import socket
+import time
+from collections.abc import Callable, Sequence
+from email.utils import mktime_tz, parsedate_tz
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+
+from streamdet.core.http import request
+from streamdet.sinks.outlet import Mark, Outlet, SendError
+from streamdet.sinks.spec import Sink
+from streamdet.storage.journal import Entry
+
+_LONGEST_RETRY_AFTER = 3600
+
+
+class Webhook(Outlet):
+    batch_size = 1  # so that a failure repeats no event that got through
+
+    def __init__(self, sink: Sink) -> None:
+        self._url, self._secret, self._timeout = str(sink.url), sink.secret, sink.timeout
+
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
+        for entry in entries:
+            try:
+                request(self._url, self._timeout, self._headers(entry.body), entry.body)
+            except HTTPError as reply:
+                reply.close()
+                wait = _retry_after(reply.headers.get("Retry-After", ""))
+                raise SendError(f"the webhook answered {reply.code}", wait) from None
+            except (HTTPException, ValueError) as error:  # their text may quote the URL
+                raise SendError(f"the request failed: {type(error).__name__}") from None
+        return mark
+
+    def check(self) -> None:
+        """Only connects: a test event could page someone."""
+        url = urlsplit(self._url)
+        port = url.port or (443 if url.scheme == "https" else 80)
+        socket.create_connection((url.hostname, port), self._timeout).close()
+
+    def _headers(self, body: bytes) -> dict[str, str]:
+        now = str(int(time.time()))
+        headers = {"Content-Type": "application/json", "X-Streamdet-Timestamp": now}
+        if self._secret:
+            signed = hmac.new(self._secret.encode(), f"{now}.".encode() + body, hashlib.sha256)
+            headers["X-Streamdet-Signature"] = f"sha256={signed.hexdigest()}"
+        return headers
+
+
+def _retry_after(header: str) -> float:
+    date = parsedate_tz(header)
+    seconds = mktime_tz(date) - time.time() if date else float(header) if header.isdecimal() else 0
+    return min(seconds, _LONGEST_RETRY_AFTER)

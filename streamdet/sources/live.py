@@ -1,0 +1,33 @@
+"""What the daemon asks of a source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from streamdet.core.batch import Batch
+
+
+class Polled(NamedTuple):
+    batch: Batch | None
+    positions: Mapping[str, Any]  # those that changed, as JSON; None forgets one
+    messages: Sequence[bytes] = ()  # as they came, one per rejected row
+
+
+@dataclass
+class Health:
+    lag: int = 0  # records of a topic, or bytes of files
+    lost: int = 0  # records that were deleted before they were read
+    restarts: int = 0  # files or partitions that were replaced, and read from their start
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+class LiveSource(Protocol):
+    health: Health
+
+    def poll(self, seconds: float) -> Polled | None:
+        """What has arrived, after waiting at most about `seconds` for anything."""
+
+    def committed(self) -> None:
+        """All that was polled is safely on disk."""
+
+    def close(self) -> None: ...

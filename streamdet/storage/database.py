@@ -1,0 +1,127 @@
+"""The state folder: its lock, its format version and its SQLite database."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamdet.core.errors import StreamdetError
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE settings (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name));
+CREATE TABLE pages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, log TEXT NOT NULL, first INTEGER NOT NULL,
+    rows INTEGER NOT NULL, checksum INTEGER
+);
+CREATE INDEX pages_by_log ON pages (log, first);
+CREATE TABLE tail (
+    id INTEGER PRIMARY KEY, log TEXT NOT NULL, first INTEGER NOT NULL, rows INTEGER NOT NULL,
+    checksum INTEGER NOT NULL, page BLOB NOT NULL
+);
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, type TEXT NOT NULL, stamp INTEGER NOT NULL,
+    key TEXT, body BLOB NOT NULL
+);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class StateInUse(StreamdetError):
+    pass
+
+
+class Database:
+    """One connection, which threads take in turns."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder_lock = (folder / "lock").open("a")
+        try:
+            fcntl.flock(self._folder_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._folder_lock.close()
+            raise StateInUse(
+                f"the state folder {folder} is in use by another streamdet; stop that one, or "
+                "give this one another state.dir"
+            ) from None
+        self._turn = threading.RLock()
+        self._after_commit: list[Path] = []
+        with self._errors():
+            self._connection = sqlite3.connect(
+                folder / "state.db", isolation_level=None, check_same_thread=False
+            )
+            (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                self.close()
+                raise StreamdetError(
+                    f"{folder} has state format {version}, and this streamdet reads up to "
+                    f"{FORMAT_VERSION}; upgrade streamdet"
+                )
+            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            if version == 0:
+                self._connection.executescript(_SCHEMA)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and on disk when it ends."""
+        with self._turn, self._errors():
+            self._after_commit = []
+            self._connection.execute("BEGIN IMMEDIATE")
+            with self._connection:
+                yield
+            for path in self._after_commit:
+                path.unlink(missing_ok=True)
+
+    def delete_after_commit(self, path: Path) -> None:
+        self._after_commit.append(path)
+
+    def run(self, statement: str, *values: Any) -> list[Any]:
+        with self._turn, self._errors():
+            return self._connection.execute(statement, values).fetchall()
+
+    def run_many(self, statement: str, rows: list[Any]) -> None:
+        with self._turn, self._errors():
+            self._connection.executemany(statement, rows)
+
+    def load(self, kind: str) -> dict[str, Any]:
+        """The JSON values of one kind, by name."""
+        rows = self.run("SELECT name, value FROM settings WHERE kind = ?", kind)
+        return {name: msgspec.json.decode(value) for name, value in rows}
+
+    def save(self, kind: str, values: Mapping[str, Any]) -> None:
+        """None deletes a name."""
+        for name, value in values.items():
+            if value is None:
+                self.run("DELETE FROM settings WHERE kind = ? AND name = ?", kind, name)
+            else:
+                text = msgspec.json.encode(value).decode()
+                self.run("INSERT OR REPLACE INTO settings VALUES (?, ?, ?)", kind, name, text)
+
+    def close(self) -> None:
+        with self._turn:
+            self._connection.close()
+            self._folder_lock.close()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise StreamdetError(
+                f"cannot use the state in {self.folder}: {error}; check the disk's free space and "
+                "permissions, and start again"
+            ) from None
+        except sqlite3.DatabaseError as error:
+            raise StreamdetError(
+                f"{self.folder / 'state.db'} is damaged ({error}); restore the folder from a "
+                "backup, or remove it to start afresh"
+            ) from None
