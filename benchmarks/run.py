@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import end_to_end
+import live
 import sliding
 
 BENCHMARKS = {
@@ -13,6 +14,7 @@ BENCHMARKS = {
     "replay": end_to_end.speed,
     "replay-memory": end_to_end.memory,
     "quality": end_to_end.quality,
+    "daemon": live.all_rows,
 }
 
 if __name__ == "__main__":

@@ -109,6 +109,7 @@ def test_files_as_people_save_them(read, content):
         ("25-Jan-26 03:04", "03-Feb-26 15:00"),
         ('"January 25, 2026 3:04 am"', '"Tue, 3 Feb 2026 15:00:00 GMT"'),
         ("20260125030400", "20260203150000"),
+        ("202601250304", "20260203150000000"),
     ],
 )
 def test_times_as_people_write_them(read, times):
@@ -152,6 +153,7 @@ BAD_ROWS = [
     ("x,2026-01-01,5,6", "the row has 4 fields"),
     ('"x,2026-01-01,5', "a quote is opened and not closed"),
     ('x,2026-01-01,"5', "a quote is opened and not closed"),
+    ("x,2026-01-01,\udca35", "set --encoding or source.encoding"),
     ("\udcff,2026-01-01,5", "set --encoding or source.encoding"),
 ]
 
@@ -201,6 +203,26 @@ def test_bad_json_lines_are_rejected_one_by_one(read):
 def test_json_lines_are_known_after_a_bad_first_line(read):
     records, _, rejects = read('unt": 5}\n' + JSON_LINES)
     assert (records, list(rejects)) == (EXPECTED, [1])
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(read):
+    rows = ['"Joe,2026-01-01,1', "b,2026-01-01,2", '55",2026-01-01,3']
+    records, _, rejects = read("\n".join(["id,time,amount", *rows]))
+    assert ([amount for _, _, amount in records], list(rejects)) == ([2, 3], [2])
+
+
+def test_wrapped_and_blank_headings(read):
+    content = CLEAN.replace("amount", '"gross\namount",').replace("1234.5", "1234.5,note")
+    assert read(content, names=("id", "time", "gross amount")) == (EXPECTED, [3, 4], {})
+
+
+def test_one_bad_amount_does_not_change_how_the_others_are_read(read):
+    assert read("id,time,amount\na,2026-01-01,20.125\nb,2026-01-01,n/a")[0][0][2] == 20.125
+    lines = [
+        f'{{"id": "a", "time": "2026-01-01", "amount": {value}}}' for value in (20.125, '"n/a"')
+    ]
+    assert read("\n".join(lines), decimal=",")[0][0][2] == 20.125
+    assert read(parquet(TABLE), decimal=",")[0] == EXPECTED
 
 
 def test_dots_reach_into_nested_json_and_parquet(read):

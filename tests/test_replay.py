@@ -127,6 +127,18 @@ def test_an_input_without_rows_is_no_error(folder, content):
     assert "read 0," in result.stderr
 
 
+def test_a_failed_run_leaves_earlier_results_alone(folder):
+    (folder / "in.csv").write_text("other,columns\n1,2\n")
+    for name in ("out", "summary"):
+        (folder / name).write_text("earlier")
+    assert replay(folder, "in.csv", "--out", "out", "--summary", "summary").returncode == 2
+    assert (folder / "out").read_text() == (folder / "summary").read_text() == "earlier"
+    with (folder / "in.csv").open() as stdin:
+        arguments = [*STREAMDET, "replay", "-", "-c", "c.toml", "--out", "in.csv"]
+        assert subprocess.run(arguments, cwd=folder, stdin=stdin).returncode == 2
+    assert (folder / "in.csv").read_text().startswith("other")
+
+
 def test_an_alert_on_a_pipe_does_not_wait_for_more_input(folder):
     pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
     with subprocess.Popen(

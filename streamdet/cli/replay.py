@@ -1,6 +1,5 @@
 """`streamdet replay`."""
 
-import os
 import sys
 import time
 from contextlib import ExitStack, closing
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from streamdet.cli.options import FILE, config_option
+from streamdet.cli.outputs import Replacement, check_writable, stdout_is_piped
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError, suggest
 
@@ -81,10 +81,9 @@ def replay(
             f"{'--speed' if speed else '--order time'} needs fields.time in the config"
         )
     written = [out, summary_path, *(sink.path for sink in config.sinks if use_sinks)]
-    _refuse_overwriting(list(filter(None, written)), [config_path, *set(paths) - {STDIN}])
+    check_writable(list(filter(None, written)), [config_path, *paths])
 
     with ExitStack() as stack:
-        summary_file = summary_path and stack.enter_context(summary_path.open("wb"))
         sinks, options = _outputs(stack, config, _event_types(events), out, use_sinks)
         pipeline = service.replay(
             config,
@@ -96,8 +95,8 @@ def replay(
             speed=speed,
             **options,
         )
-        if summary_file:
-            summary_file.write(msgspec.json.encode(pipeline.summary()) + b"\n")
+    if summary_path:
+        summary_path.write_bytes(msgspec.json.encode(pipeline.summary()) + b"\n")
     service.check_usable(pipeline)
     click.echo(summary_text(pipeline, time.monotonic() - began), err=True)
 
@@ -145,15 +144,6 @@ def _event_types(listed: str) -> set[str]:
     return kinds
 
 
-def _refuse_overwriting(written: list[Path | str], read: list[Path | str]) -> None:
-    for index, target in enumerate(written):
-        if os.path.exists(target) and not os.path.isfile(target):
-            continue  # such as /dev/null
-        for other in [*read, *written[:index]]:
-            if os.path.realpath(target) == os.path.realpath(other):
-                raise ConfigError(f"{target} is already in use by this run; write to another file")
-
-
 def _outputs(
     stack: ExitStack, config: "Config", kinds: set[str], out: Path | None, use_sinks: bool
 ) -> tuple[list["Receiver"], dict[str, Any]]:
@@ -168,7 +158,7 @@ def _outputs(
         sinks.append(stack.enter_context(closing(receiver)))
     stdout_taken = use_sinks and any(sink.type == "stdout" for sink in config.sinks)
     if out:
-        sinks.append(JsonLines(stack.enter_context(out.open("wb")), kinds))
+        sinks.append(JsonLines(stack.enter_context(Replacement(out)), kinds))
     elif not stdout_taken and not sys.stdout.isatty():
         sinks.append(JsonLines(sys.stdout.buffer, kinds))
     if not stdout_taken and (sys.stdout.isatty() or sys.stderr.isatty()):
@@ -177,6 +167,6 @@ def _outputs(
         results, status = consoles()
         if sys.stdout.isatty() and not out:
             sinks.append(TableSink(results, kinds, config.fields.entity))
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and (out or not stdout_is_piped()):
             options["on_progress"] = stack.enter_context(progress_bar(status))
     return sinks, options

@@ -1,5 +1,7 @@
 """How to reach a Kafka cluster, for sources and sinks alike."""
 
+import logging
+import time
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -43,3 +45,23 @@ class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
+
+
+class _ConnectionFaults(logging.Handler):
+    """kafka-python only logs a refused connection, certificate or password, and then times out."""
+
+    latest: BaseException | None = None
+    _when = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args or ():
+            if isinstance(argument, Exception) and "Timeout" not in type(argument).__name__:
+                self.latest, self._when = argument, time.monotonic()
+
+    def explain(self, error: Exception) -> str:
+        recent = self.latest and time.monotonic() - self._when < 10
+        return str(self.latest if recent and "Timeout" in type(error).__name__ else error)
+
+
+connection_faults = _ConnectionFaults(logging.WARNING)
+logging.getLogger("kafka.net").addHandler(connection_faults)

@@ -65,7 +65,7 @@ class Checkpoint:
         self._standing: object = None  # the outliers last saved
 
     def saved(self) -> SavedGroup | None:
-        return msgspec.convert(self._database.load("group").get(self._name), SavedGroup | None)  # type: ignore[no-any-return]
+        return msgspec.convert(self._database.load("group").get(self._name), SavedGroup | None)
 
     def follow(self, group: Group) -> None:
         """Have the group's records kept for the next `save`."""
@@ -88,7 +88,7 @@ class Checkpoint:
                 self.records.clear()
                 self._history_at = 0
             self.records.append(first, records)
-        judging = group.judging and self._save_judging(group, group.judging, retain)
+        judging = self._save_judging(group, group.judging, retain) if group.judging else None
         saved = SavedGroup(
             meaning(group.config), group.arrived, group.primed, group.clock.state.tolist(), judging
         )

@@ -38,7 +38,7 @@ def to_stored(
 def from_stored(
     parts: Iterable[pa.RecordBatch], layout: Layout, names: Sequence[str], origins: Origins
 ) -> Rows | None:
-    """A field that was not stored is null. None if there are no rows, or a needed field is missing."""
+    """A field that was not stored is null. None without rows, or without a needed field."""
     tables = [pa.table(part) for part in parts]
     if not tables:
         return None

@@ -55,7 +55,8 @@ def _check_source(config: Config) -> str:
         for attempt in range(_SAMPLE_POLLS):
             batch = (polled := source.poll(0.2)) and polled.batch
             if batch is not None and len(batch):
-                return f"ok, {len(batch):,} of the first {len(batch) + len(batch.rejected):,} records can be read"
+                read = len(batch) + len(batch.rejected)
+                return f"ok, {len(batch):,} of the first {read:,} records can be read"
             if batch is not None and batch.rejected:
                 raise StreamdetError(
                     f"none of the first records can be read: {batch.rejected[0].reason}"

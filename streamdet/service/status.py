@@ -69,7 +69,7 @@ class Status:
             size=judging.extent.end - judging.extent.start if judging else 0,
             waiting=group.arrived - (judging.extent.end if judging else 0),
             entities=group.extractor.entity_count,
-            slide=judging and judging.survey.last,
+            slide=judging.survey.last if judging else None,
             rejects_in_a_row=pipeline.rejects_in_a_row,
             journal_end=engine.journal_end,
             committed_at=engine.committed_at,

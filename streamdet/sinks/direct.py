@@ -1,7 +1,7 @@
 """Sinks for a replay, which takes events as they come and keeps no journal."""
 
 from collections.abc import Collection, Sequence
-from typing import IO, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -21,8 +21,14 @@ class Receiver(Protocol):
     def write(self, raised: Sequence[Raised]) -> None: ...
 
 
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+    def flush(self) -> None: ...
+
+
 class JsonLines:
-    def __init__(self, file: IO[bytes], kinds: Collection[str]) -> None:
+    def __init__(self, file: Writable, kinds: Collection[str]) -> None:
         self.kinds = kinds
         self._file = file
         self._encoder = msgspec.json.Encoder()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
+from streamdet.core.kafka import connection_faults
 from streamdet.sinks.outlet import Mark, Outlet, SendError
 from streamdet.sinks.spec import Sink
 from streamdet.storage.journal import Entry
@@ -31,7 +32,9 @@ class KafkaOutlet(Outlet):
                 future.get(timeout)
         except KafkaError as error:
             self.close()
-            raise SendError(f"cannot write to the topic {topic!r}: {error}") from None
+            raise SendError(
+                f"cannot write to the topic {topic!r}: {connection_faults.explain(error)}"
+            ) from None
         return mark
 
     def check(self) -> None:

@@ -14,17 +14,20 @@ _BAD_QUOTE, _UNFINISHED, _EMPTY = -1, -2, -3
 
 
 def frame_rows(
-    data: bytes, separator: str, fields: int, line: int, final: bool
+    data: bytes, separator: str, fields: int, unnamed: int, line: int, final: bool
 ) -> tuple[Bytes, Ints, list[tuple[int, str]], int, int]:
     """Split `data`, which starts on `line` and ends with a line break, into rows of `fields`.
 
+    Up to `unnamed` more, under blank headings, are dropped.
     Returns the sound rows' bytes and lines, the other rows' lines and faults, the number of bytes
     used and the next line.
     """
     source = np.frombuffer(data, np.uint8)
     clean = np.empty(len(source), np.uint8)
     rows = np.empty((np.count_nonzero(source <= _CR), 2), np.int64)
-    size, count, used, line = _frame(source, ord(separator), fields, line, final, clean, rows)
+    size, count, used, line = _frame(
+        source, ord(separator), fields, unnamed, line, final, clean, rows
+    )
     sound = rows[:count, 1] == fields
     faults = [
         (
@@ -40,11 +43,21 @@ def frame_rows(
 
 @kernel
 def _frame(
-    data: Bytes, separator: int, fields: int, line: int, final: bool, clean: Bytes, rows: Ints
+    data: Bytes,
+    separator: int,
+    fields: int,
+    unnamed: int,
+    line: int,
+    final: bool,
+    clean: Bytes,
+    rows: Ints,
 ) -> tuple[int, int, int, int]:
     size = count = start = 0
     while start < len(data):
         found, end, following, lines = _scan_row(data, start, separator, fields)
+        found = fields if fields < found <= fields + unnamed else found
+        if (found == _UNFINISHED or lines > 1) and _are_two_rows(data, start, separator, fields):
+            found, lines = _BAD_QUOTE, 2
         if found == _UNFINISHED and not final:
             break
         if found == _UNFINISHED or (lines > 1 and found != fields):
@@ -97,6 +110,19 @@ def _scan_row(data: Bytes, start: int, separator: int, fields: int) -> tuple[int
             found = max(filled, min(found, fields)) if filled else _EMPTY
             return found, end, _after_break(data, at), lines
         at += 1
+
+
+@inline
+def _are_two_rows(data: Bytes, at: int, separator: int, fields: int) -> bool:
+    """Whether the next two lines would each be a full row if quotes meant nothing."""
+    for _ in range(2):
+        found = 1
+        while at < len(data) and data[at] != _LF and data[at] != _CR:
+            found, at = found + (data[at] == separator), at + 1
+        if at == len(data) or found < max(fields, 2):
+            return False
+        at = _after_break(data, at)
+    return True
 
 
 @inline

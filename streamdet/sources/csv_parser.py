@@ -15,7 +15,8 @@ from streamdet.sources.raw import RawRows, no_rows
 
 MAX_TITLE_LINES = 1000
 _SEPARATORS = ",;\t|"
-_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
+# A line, in which a short quoted heading may be wrapped.
+_LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n])*+)(?:\r\n|\r|\n)')
 
 
 class CsvParser:
@@ -40,12 +41,13 @@ class CsvParser:
         else:
             from streamdet.sources.csv_framing import frame_rows  # plain files need no numba
 
+            named = max(place for place, name in enumerate(self.header, 1) if name)
             clean, lines, faults, used, self.line = frame_rows(
-                data, self.separator, len(self.header), self.line, final
+                data, self.separator, named, len(self.header) - named, self.line, final
             )
             if not len(lines):
                 return no_rows(self._names, faults), skipped + used
-            table = self._read(clean, block_bytes=len(clean) + 1)
+            table = self._read(clean, named, block_bytes=len(clean) + 1)
         columns = {name: table[place].combine_chunks() for name, place in self._places.items()}
         return RawRows(columns, lines, faults, self.separator == ";"), skipped + used
 
@@ -54,17 +56,17 @@ class CsvParser:
         if b'"' in data:
             return None
         try:
-            table = self._read(data, block_bytes=1 << 20)
+            table = self._read(data, len(self.header), block_bytes=1 << 20)
         except pa.ArrowInvalid:
             return None
         return None if table[0].null_count else table
 
-    def _read(self, data: bytes | Bytes, block_bytes: int) -> pa.Table:
+    def _read(self, data: bytes | Bytes, fields: int, block_bytes: int) -> pa.Table:
         places = list(dict.fromkeys(self._places.values()))
         return pa.csv.read_csv(
             pa.py_buffer(data),
             pa.csv.ReadOptions(
-                column_names=[str(place) for place in range(len(self.header))],
+                column_names=[str(place) for place in range(fields)],
                 block_size=block_bytes,
             ),
             pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
@@ -80,21 +82,21 @@ class CsvParser:
         """Take the first line that names every field, and return the bytes up to its end."""
         wanted = {_plain(name) for name in self._names}
         best: list[str] = []
-        best_fit, number = (0, 0), 0
-        for number, line in enumerate(islice(_LINE.finditer(data), MAX_TITLE_LINES), 1):
+        best_fit = (0, 0)
+        lines = list(islice(_LINE.finditer(data), MAX_TITLE_LINES))
+        for line in lines:
             text = line[1][: csv.field_size_limit()].decode(errors="replace")
+            text = " ".join(text.splitlines())
             for separator in _SEPARATORS:
                 header = [name.strip() for name in next(csv.reader([text], delimiter=separator))]
-                while header and not header[-1]:
-                    header.pop()
-                fit = len(wanted & set(map(_plain, header))), len(header)
+                fit = len(wanted & set(map(_plain, header))), sum(map(bool, header))
                 if fit > best_fit:
                     best, best_fit, self.separator = header, fit, separator
             if best_fit[0] == len(wanted):
                 self._places = {name: str(column_index(name, best)) for name in self._names}
-                self.header, self.line = best, number + 1
+                self.header, self.line = best, len(data[: line.end()].splitlines()) + 1
                 return line.end()
-        if best and (final or number == MAX_TITLE_LINES):
+        if best and (final or len(lines) == MAX_TITLE_LINES):
             if any("\0" in name or "\ufffd" in name for name in best):
                 raise StreamdetError(
                     "the header is not UTF-8 text; set --encoding or source.encoding"

@@ -13,6 +13,8 @@ from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.spelling import Spelling
 from streamdet.sources.times import NO_TIME, read_times
 
+_NOT_UTF8 = "is not UTF-8; set --encoding or source.encoding"
+
 
 def decode(
     rows: RawRows, layout: Layout, spelling: Spelling, origins: Sequence[Origin], origin: int
@@ -27,7 +29,9 @@ def decode(
             values = rows.columns[name].take(places)
             shown = values if pa.types.is_binary(values.type) else as_text(values)
             for row, value in zip(places.tolist(), shown.to_pylist(), strict=True):
-                fault = f"{quote(value)} {complaint}" if value else "is blank or missing"
+                garbled = isinstance(value, bytes) and "\ufffd" in value.decode(errors="replace")
+                cause = _NOT_UTF8 if garbled else complaint
+                fault = f"{quote(value)} {cause}" if value else "is blank or missing"
                 faults.setdefault(row, f"{name} {fault}")
 
     if layout.time:
@@ -47,7 +51,7 @@ def decode(
         columns[f"text:{name}"] = text = as_text(raw)
         if text.null_count > raw.null_count:
             lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())
-            reject(name, lost, "is not UTF-8; set --encoding or source.encoding")
+            reject(name, lost, _NOT_UTF8)
 
     records, positions = pa.record_batch(columns), rows.positions
     if faults:

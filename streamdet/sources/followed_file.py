@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamdet.core.batch import Batch, Layout, Origin, Origins
+from streamdet.sources.csv_framing import MAX_LINES_PER_ROW
 from streamdet.sources.csv_parser import CsvParser
 from streamdet.sources.decode import decode
 from streamdet.sources.files import GZIP, PARQUET, Files, parser_for
@@ -88,9 +89,9 @@ class FollowedFile:
         place = self.place
         for size in (_PIECE_BYTES, MAX_LINE_BYTES):
             data = os.pread(descriptor, size, place.offset)
-            if len(data) < size or b"\n" in data:
+            if len(data) < size or data.count(b"\n", 0, size // 2) > MAX_LINES_PER_ROW:
                 break
-        else:
+        if len(data) == size and b"\n" not in data and b"\r" not in data:
             return self._skip_line(descriptor), [data[:_PRINT_BYTES]]
         final = last and len(data) < size
         whole = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
@@ -104,7 +105,7 @@ class FollowedFile:
             text += b"\n"
         parser = self._parser or self._start_parser(text)
         first_line = parser.line = place.line
-        rows, used = parser.parse(text, final or len(data) == size and len(text) < size // 2)
+        rows, used = parser.parse(text, final or len(data) == MAX_LINE_BYTES)
         if not used:
             return None, []
         if used < len(text):  # a quoted field is still open

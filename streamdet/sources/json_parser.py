@@ -69,6 +69,8 @@ class JsonParser:
                 return pa.array(values)
             except (OverflowError, pa.ArrowInvalid):
                 pass  # too long for Arrow's numbers; as text, no digit is lost
+        if self._layout.decimal == "," and name in self._layout.numbers:
+            values = [str(v).replace(".", ",") if isinstance(v, float) else v for v in values]
         return pa.array(map(_as_written, values), pa.string())
 
 

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError, UnknownTopicOrPartitionError
 
 from streamdet.core.batch import Layout, Origins
 from streamdet.core.errors import StreamdetError
+from streamdet.core.kafka import connection_faults
 from streamdet.sources.avro import AvroReader
 from streamdet.sources.kafka_merge import Merge, message_print
 from streamdet.sources.live import Health, Polled
@@ -18,6 +19,7 @@ from streamdet.sources.spec import Source
 _POLL_RECORDS = 10_000
 _MOST_HELD = 10_000  # per partition
 _TIMEOUT_MS = 3000
+_CONNECTING = "the broker has not answered yet"
 _PATIENCE_SECONDS = 10  # for a partition whose backlog does not arrive
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,8 @@ def _offsets_at(client: KafkaConsumer, moment: int, ends: dict[Any, int]) -> dic
 def _describe(source: Source, error: Exception) -> str:
     if isinstance(error, StreamdetError):
         return str(error)
-    return f"cannot read the topic {source.topic!r} at {source.bootstrap_servers}: {error}"
+    cause = connection_faults.explain(error)
+    return f"cannot read the topic {source.topic!r} at {source.bootstrap_servers}: {cause}"
 
 
 class TopicWatch:
@@ -56,7 +59,7 @@ class TopicWatch:
         self._source = source
         self._client: KafkaConsumer | None = None
         self.ends: dict[int, int] = {}
-        self.problem: str | None = "the broker has not answered yet"
+        self.problem: str | None = _CONNECTING
         self.outages = 0
         self.was_missing = False
         self.final = False  # nothing past the ends is wanted
@@ -65,12 +68,8 @@ class TopicWatch:
 
     def refresh(self) -> None:
         try:
-            client = self._client = self._client or _consumer(self._source, self._source.group)
-            if self._source.topic not in client.topics():
-                self.was_missing = True
-                raise StreamdetError(
-                    f"the topic {self._source.topic!r} does not exist, or is not ours to read"
-                )
+            client = self._client or self._connect()
+            client.end_offsets(list(client.assignment()), _TIMEOUT_MS)
             numbers = client.partitions_for_topic(self._source.topic)
             partitions = [TopicPartition(self._source.topic, number) for number in numbers]
             ends = client.end_offsets(partitions, _TIMEOUT_MS)
@@ -80,6 +79,23 @@ class TopicWatch:
             self.outages += 1
             self.problem = _describe(self._source, error)
             self.close()
+
+    def _connect(self) -> KafkaConsumer:
+        """A client that follows the topic. Asking it for an unknown topic would have no timeout."""
+        connection_faults.latest = None
+        client = self._client = _consumer(self._source, self._source.group)
+        first = [TopicPartition(self._source.topic, 0)]
+        client.assign(first)
+        try:
+            client.end_offsets(first, _TIMEOUT_MS)
+        except (KafkaTimeoutError, UnknownTopicOrPartitionError):
+            if connection_faults.latest:
+                raise
+            self.was_missing = True
+            raise StreamdetError(
+                f"the topic {self._source.topic!r} does not exist, or is not available"
+            ) from None
+        return client
 
     def end_at(self, moment: int) -> None:
         """Lower the ends to the first messages stamped at or after `moment`."""
@@ -295,4 +311,4 @@ class KafkaSource:
                 log.info("reading the topic %r", self._source.topic)
         elif self.health.problems.get("kafka") != problem:
             self.health.problems["kafka"] = problem
-            log.warning("%s", problem)
+            log.log(logging.DEBUG if problem == _CONNECTING else logging.WARNING, "%s", problem)

@@ -1,4 +1,4 @@
-"""Reads what a topic holds now, for a replay. It commits nothing and leaves the live group alone."""
+"""Reads what a topic holds now, for a replay. It leaves the live group alone."""
 
 import time
 from collections.abc import Iterator

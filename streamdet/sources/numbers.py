@@ -32,6 +32,8 @@ def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
     if is_numeric(column):
         return _floats(column.cast(pa.float64(), safe=False))
     text = as_text(column)
+    if pa.types.is_decimal(column.type):  # by way of text, which rounds correctly
+        return _floats(text.cast(pa.float64()))
     if decimal != "," and (plain := _plain(text)) is not None:
         return plain
     if decimal == "plain":
@@ -47,7 +49,7 @@ def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
 
 def decimal_marks(column: pa.Array, comma_likely: bool) -> list[Decimal]:
     """The decimal marks that fit most of a column: none if it has no need of one."""
-    if is_numeric(column):
+    if is_numeric(column) or pa.types.is_decimal(column.type):
         return ["."]
     text = as_text(column)
     if not comma_likely and _plain(text) is not None:
@@ -56,7 +58,10 @@ def decimal_marks(column: pa.Array, comma_likely: bool) -> list[Decimal]:
     points, commas = np.isfinite(with_point).sum(), np.isfinite(with_comma).sum()
     if points != commas:
         return ["." if points > commas else ","]
-    return [] if np.array_equal(with_point, with_comma, equal_nan=True) else [".", ","]
+    if np.array_equal(with_point, with_comma, equal_nan=True):
+        return []
+    has_comma = pc.any(pc.match_substring(text.filter(np.isfinite(with_point)), ",")).as_py()
+    return [".", ","] if comma_likely or has_comma else ["."]
 
 
 def _plain(text: pa.StringArray) -> Floats | None:

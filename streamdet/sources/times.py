@@ -20,7 +20,7 @@ _EPOCH_UNITS: dict[TimeFormat, float] = {
 _SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in the days that spreadsheets count
 _CALENDARS: tuple[TimeFormat, ...] = ("iso8601", "day-first", "month-first")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:t?(\d\d)(\d\d)(\d\d)(z?))?$"
+_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:t?(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?z?)?$"
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
     r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<dash>[-/. ]) *"
@@ -95,8 +95,8 @@ def _read_calendar(text: pa.StringArray, form: TimeFormat) -> Ints:
         return plain
     distinct = text.fill_null("").dictionary_encode()
     text = pc.ascii_lower(pc.utf8_trim_whitespace(distinct.dictionary))
-    text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4:\5:\6")
-    found = pc.extract_regex(pc.utf8_rtrim(text, ": "), _PARTS)
+    text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4:\5:\6.\7")
+    found = pc.extract_regex(pc.utf8_rtrim(text, ":. "), _PARTS)
     parts = {
         field.name: part.fill_null("")
         for field, part in zip(found.type, found.flatten(), strict=True)

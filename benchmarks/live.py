@@ -1,0 +1,167 @@
+"""The daemon, measured from outside: its rate and latency on Kafka, and how soon it restarts."""
+
+import json
+import os
+import statistics
+import sys
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from end_to_end import run
+from kafka import KafkaConsumer, TopicPartition
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from brokers import Noida
+from daemons import Daemon, messages
+from support import DEFAULT_CONFIG, MARCH, payments
+
+ALERTS = '[[sink]]\ntype = "file"\npath = "out.jsonl"\n'
+PARTITIONS = [0, 1, 2, 3]
+
+
+def with_fraud(records, every):
+    return [
+        (seconds, card, 3000.0 + number if number % every == 0 else amount)
+        for number, (seconds, card, amount) in enumerate(records)
+    ]
+
+
+def started(folder, source, settings=DEFAULT_CONFIG):
+    daemon = Daemon(folder)
+    daemon.configure(source, ALERTS, settings)
+    return daemon.start()
+
+
+def bare_rate(broker, topic, count):
+    consumer = KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest")
+    consumer.assign([TopicPartition(topic, number) for number in PARTITIONS])
+    began, read = time.perf_counter(), 0
+    while read < count:
+        read += sum(map(len, consumer.poll(1000, 10_000).values()))
+    seconds = time.perf_counter() - began
+    consumer.close()
+    return count / seconds
+
+
+def daemon_rate(folder, broker, topic, count):
+    """From the moment that it is ready to read until the last record is committed."""
+    daemon = started(folder, broker.config(topic))
+    daemon.until(lambda: "started" in daemon.log())
+    began = time.perf_counter()
+    while daemon.read() < count:
+        time.sleep(0.1)
+    seconds = time.perf_counter() - began
+    daemon.stop()
+    return count / seconds
+
+
+def rate(scratch: Path, count=700_000):
+    with closing(Noida(scratch / "broker")) as broker:
+        topic = broker.topic(len(PARTITIONS))
+        broker.produce(topic, messages(with_fraud(payments(count, cards=5000), 1001)), PARTITIONS)
+        pairs = [
+            (
+                bare_rate(broker, topic, count),
+                daemon_rate(scratch / f"rate{n}", broker, topic, count),
+            )
+            for n in range(4)
+        ][1:]
+    bare, ours = map(statistics.median, zip(*pairs, strict=True))
+    print(
+        f"| Kafka, records a second | {bare:,.0f} | {ours:,.0f} | {ours / bare:.0%} | at least 65% |"
+    )
+
+
+def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=30_000):
+    """From just before a record is produced until its alert can be read from the file."""
+    values = messages(with_fraud(payments(warm + per_second * seconds, cards=5000), 201))
+    sent, seen, done = np.zeros(len(values)), {}, threading.Event()
+    with closing(Noida(scratch / f"broker {label}")) as broker:
+        topic = broker.topic(len(PARTITIONS))
+        broker.produce(topic, values[:warm], PARTITIONS)
+        daemon = started(scratch / label, broker.config(topic), settings).until_read(warm)
+
+        def watch():
+            with (daemon.folder / "out.jsonl").open("rb") as file:
+                file.seek(0, os.SEEK_END)
+                while not done.wait(0.001):
+                    for alert in map(json.loads, file.readlines()):
+                        if alert["detector"] == "distance":
+                            seen[int(alert["record_id"])] = time.perf_counter()
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        producer = broker.producer(**{"linger.ms": 2})
+        producer.list_topics(topic)
+        began = time.perf_counter()
+        for first in range(warm, len(values), 10):
+            time.sleep(max(0, began + (first - warm) / per_second - time.perf_counter()))
+            sent[first : first + 10] = time.perf_counter()
+            for number in range(first, first + 10):
+                producer.produce(topic, values[number], partition=number % len(PARTITIONS))
+            producer.poll(0)
+        producer.flush(30)
+        daemon.until_read(len(values)).stop()
+        done.set()
+        watcher.join()
+    delays = [(moment - sent[number]) * 1e3 for number, moment in seen.items() if number >= warm]
+    assert len(delays) > 500
+    middle, high = np.percentile(delays, [50, 99])
+    print(f"| latency, {label}, p50 / p99 | | {middle:.0f} / {high:.0f} ms | | p99 under 50 ms |")
+
+
+def restart(scratch: Path, size=1_000_000):
+    """A window of a million records, each of another card; then what one more record writes."""
+    rng, count = np.random.default_rng(0), 2 * size - 1
+    settings = DEFAULT_CONFIG.replace("length = 10000", f"length = {size}")
+    daemon = Daemon(scratch / "restart")
+    daemon.configure(sinks=ALERTS, settings=settings)
+    table = {
+        "id": np.arange(count),
+        "time": (MARCH + np.arange(count)).astype("M8[s]"),
+        "card": np.arange(count) % size,
+        "merchant": np.zeros(count, int),
+        "amount": rng.uniform(5, 150, count).round(2),
+    }
+    pa.parquet.write_table(pa.table(table), daemon.folder / "in" / "a.parquet")
+    daemon.start().until_read(count).stop()
+    times = []
+    for attempt in range(3):
+        daemon.append("b.jsonl", messages([(MARCH + count, "c", 1e6)], count + attempt)[0] + b"\n")
+        output = daemon.folder / "out.jsonl"
+        before, began = output.stat().st_size, time.perf_counter()
+        daemon.start().until(lambda output=output, before=before: output.stat().st_size > before)
+        times.append(time.perf_counter() - began)
+        if attempt < 2:
+            daemon.stop()
+
+    def written():
+        counters = Path(f"/proc/{daemon.process.pid}/io").read_text().split()
+        return int(counters[counters.index("wchar:") + 1])
+
+    before = written()
+    for value in messages([(MARCH + count, "d", 20.0)] * 20):
+        daemon.append("b.jsonl", value + b"\n")
+        time.sleep(0.1)
+    per_commit = (written() - before) / 20
+    daemon.stop()
+    ours = statistics.median(times)
+    imports = statistics.median(
+        run([sys.executable, "-c", "import numba, pyarrow"]) for _ in range(5)
+    )
+    print(
+        f"| restart to first alert, s | {imports:.2f} | {ours:.2f} | {ours / imports:.1f}x | at most 20x |"
+    )
+    print(f"| one record's checkpoint then | | {per_commit / 1000:.0f} kB | | |")
+
+
+def all_rows(data: Path, scratch: Path):
+    print("| Measure | Baseline | streamdet | Ratio | Target |\n|---|---|---|---|---|", flush=True)
+    rate(scratch)
+    latency(scratch, "distance", DEFAULT_CONFIG)
+    restart(scratch)

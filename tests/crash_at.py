@@ -1,0 +1,40 @@
+"""Runs streamdet, and SIGKILLs it at a named point: `crash_at.py POINT COUNT ARGUMENTS...`."""
+
+import os
+import signal
+import sys
+
+from streamdet.cli.main import main
+from streamdet.pipeline.checkpoint import Checkpoint
+from streamdet.service.engine import Engine
+from streamdet.sinks import file
+from streamdet.storage import journal, record_log
+
+POINTS = {
+    "page written": (record_log, "write_page"),
+    "records saved": (Checkpoint, "save"),
+    "events saved": (journal.Journal, "append"),
+    "committed": (Engine, "commit"),
+    "sink file opened": (file, "sync_folder"),
+    "sink written": (file.FileOutlet, "send"),
+    "sink half written": (file.FileOutlet, "send"),
+    "page half written": (record_log, "write_page"),
+}
+
+if __name__ == "__main__":
+    point, count = sys.argv.pop(1), int(sys.argv.pop(1))
+    owner, name = POINTS[point]
+    original, calls = getattr(owner, name), []
+
+    def then_die(*arguments):
+        result = original(*arguments)
+        calls.append(None)
+        if len(calls) == count:
+            if "half" in point:
+                path = "out.jsonl" if "sink" in point else arguments[0]
+                os.truncate(path, os.path.getsize(path) - 50)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, name, then_die)
+    main()

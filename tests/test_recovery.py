@@ -1,0 +1,192 @@
+import resource
+import signal
+import sqlite3
+import sys
+from contextlib import closing
+
+import crash_at
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pytest
+import streams
+from daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
+from kills import survive_kills
+from support import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline
+from test_pipeline import unruly_payments
+
+from streamdet.core.batch import Origins
+from streamdet.core.errors import StreamdetError
+from streamdet.pipeline import checkpoint as checkpoints
+from streamdet.pipeline.checkpoint import Checkpoint
+from streamdet.storage import record_log
+from streamdet.storage.database import Database
+
+KINDS = ("alert", "window", "drift")
+
+
+def run_with_restarts(folder, config, records, cuts, restarts, retain=0):
+    """Raises the events batch by batch, and starts afresh from disk where `restarts()` says."""
+    batch, raised, group = as_batch(records), [], None
+    with closing(Database(folder)) as database:
+        for start, end in cuts:
+            if group is None or restarts():
+                checkpoint, origins = Checkpoint(database), Origins()
+                origins.number(batch.origins[0])
+                group = checkpoint.restore(config, KINDS, origins)
+            raised += group.process(type(batch)(batch.columns[start:end], origins))
+            with database.transaction():
+                checkpoint.save(group, retain)
+        raised += group.finish()
+    return msgspec.to_builtins([each.event for each in raised])
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(record_log, "PAGE_ROWS", 200)
+    monkeypatch.setattr(checkpoints, "_LEAST_SNAPSHOT_GAP", 300)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(8))
+def test_restarts_between_any_batches_change_no_event(tmp_path, small_pages, seed):
+    rng = np.random.default_rng(seed)
+    length, slide, delay = [(300, 70, 0), ("200s", "90s", "60s"), (300, 400, 90), ("5m", 99, 0)][
+        seed % 4
+    ]
+    config = config_with(
+        window={"length": length, "slide": slide, "warmup": 600, "min_records": 50},
+        distance={"delay": delay},
+        history={"max_entities": [25, 1000][seed // 4]},
+    )
+    records = unruly_payments(rng, 7000)
+    records[3000:] = [(time, card, amount * 100) for time, card, amount in records[3000:]]
+    cuts = streams.cuts(rng, len(records), 400)
+    events = run_with_restarts(tmp_path, config, records, cuts, lambda: rng.random() < 0.3)
+    assert {event["type"] for event in events} == set(KINDS)
+    assert events == run_pipeline(config, records, kinds=KINDS)[0]
+
+
+def test_disk_use_levels_off_with_ever_new_cards(tmp_path, small_pages):
+    config = config_with(
+        window={"length": 500}, distance={"delay": 0}, history={"max_entities": 500}
+    )
+    records = [(time, f"new{n}", amount) for n, (time, _, amount) in enumerate(payments(50_000))]
+    sizes = []
+    for first in (0, 25_000):
+        cuts = [(start, start + 125) for start in range(first, first + 25_000, 125)]
+        run_with_restarts(tmp_path, config, records, cuts, lambda: False, retain=1000)
+        sizes.append(sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()))
+    assert sizes[1] < 1.2 * sizes[0] < 600_000
+
+
+def test_pages_open_without_streamdet(tmp_path, small_pages):
+    records = payments(700)
+    run_with_restarts(tmp_path, config_with(window={"warmup": 250}), records, [(0, 250)], None)
+    (page,) = (tmp_path / "pages").iterdir()
+    table = pa.ipc.open_file(page).read_all()
+    assert table["number:amount"].to_pylist() == [amount for _, _, amount in records[:250]]
+    assert table["origin"][0].as_py() == '["test","row",null]'
+
+
+def test_state_from_a_newer_version_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.db")) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    with pytest.raises(StreamdetError, match=r"format 99.*upgrade"):
+        Database(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["files", "kafka"])
+def test_kills_lose_no_event_and_repeat_none(tmp_path, broker, source):
+    events, expected = survive_kills(tmp_path, broker if source == "kafka" else None, kills=4)
+    assert len(alerted(expected)) > 100
+    assert events == expected
+
+
+@pytest.fixture(scope="module")
+def long_input(tmp_path_factory):
+    """Several batches and pages long, and its alerts."""
+    folder = tmp_path_factory.mktemp("long")
+    data = b"".join(value + b"\n" for value in messages(traffic(36_000)))
+    (folder / "a.jsonl").write_bytes(data)
+    (folder / "c.toml").write_text(SETTINGS)
+    return data, alerts_in(command("replay", "a.jsonl", "-c", "c.toml", cwd=folder).events)
+
+
+@pytest.mark.parametrize("point", crash_at.POINTS)
+def test_a_crash_inside_a_checkpoint_or_a_sink_write(daemon, long_input, point):
+    data, expected = long_input
+    daemon.append(
+        "a.jsonl", data[: data.index(b"\n", len(data) // 2) + 1] if "sink" in point else data
+    )
+    daemon.start([sys.executable, crash_at.__file__, point, "1" if "sink" in point else "2"])
+    assert daemon.process.wait(120) == -signal.SIGKILL
+    (daemon.folder / "in" / "a.jsonl").write_bytes(data)
+    assert alerts_in(daemon.start().until_read(36_000).events()) == expected
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(daemon, long_input):
+    data, expected = long_input
+    daemon.append("a.jsonl", data[:50_000])
+    daemon.start().until(daemon.read)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (400_000, 400_000))
+    daemon.append("a.jsonl", data[50_000:])
+    assert daemon.process.wait(120) == 1
+    assert daemon.log().splitlines()[-1].startswith("error: ")
+    assert alerts_in(daemon.start().until_read(36_000).events()) == expected
+
+
+@pytest.mark.parametrize("damage", ["flip", "tear", "delete"])
+def test_a_damaged_page_says_how_to_go_on(daemon, damage):
+    daemon.append("a.csv", as_csv(traffic(12_000)))
+    assert daemon.start().until_read(12_000).stop() == 0
+    page = min((daemon.folder / "state" / "pages").iterdir())
+    data = bytearray(page.read_bytes())
+    data[len(data) // 2] ^= 1
+    page.write_bytes(data if damage == "flip" else data[:1000])
+    if damage == "delete":
+        page.unlink()
+    result = command("run", "-c", "c.toml", cwd=daemon.folder)
+    assert result.returncode == 1
+    assert f"{page.name} is damaged or missing" in result.stderr
+    assert command("relearn", "-c", "c.toml", cwd=daemon.folder).returncode == 0
+    before = daemon.events()
+    daemon.append("a.csv", "x,2026-03-03T00:00:00,c1,shop,5\n")
+    assert daemon.start().until_read(12_001).events() == before
+
+
+def test_a_restart_judges_its_first_record_and_keeps_the_window_under_another_radius(daemon):
+    daemon.append("a.csv", as_csv(payments(3000)))
+    assert daemon.start().until_read(3000).stop() == 0
+    daemon.configure(settings=SETTINGS + "radius = 20.0\n")
+    daemon.append(
+        "a.csv", "mild,2026-03-01T08:00:00,c1,s,500\nhuge,2026-03-01T08:00:01,c2,s,9000\n"
+    )
+    alert = daemon.start().until_read(3002).events()[-1]
+    assert (alert["record_id"], daemon.log().count("warm-up ended")) == ("huge", 1)
+    assert "of 1,500" in alert["summary"]
+    assert "mild" not in str(daemon.events())
+
+
+def test_other_features_say_what_to_do(daemon):
+    daemon.append("a.csv", as_csv(payments(3000)))
+    daemon.start().until_read(3000).stop()
+    daemon.configure(settings=SETTINGS.replace("abs = true }", "abs = false }"))
+    result = command("run", "-c", "c.toml", cwd=daemon.folder)
+    assert (result.returncode, "streamdet relearn" in result.stderr) == (2, True)
+    assert b"features have changed" in command("relearn", "-c", "c.toml", cwd=daemon.folder).stdout
+    daemon.append("a.csv", "huge,2026-03-01T08:00:01,c2,s,9000\n")
+    assert daemon.start().until_read(3001).events()[-1]["record_id"] == "huge"
+
+
+def test_history_primes_the_window_and_raises_nothing(daemon):
+    records = traffic(5000)
+    header, *rows = as_csv(records).splitlines(keepends=True)
+    (daemon.folder / "history.csv").write_text(header + "".join(reversed(rows[:4000])))
+    (daemon.folder / "all.csv").write_text(as_csv(records))
+    daemon.configure(sinks=FILE_SINK + '[state]\nprime = ["history.csv"]\n')
+    daemon.append("a.csv", header + "".join(rows[4000:]))
+    found = alerts_in(daemon.start().until_read(1000).events(), without=("source", "id"))
+    everything = command("replay", "all.csv", "-c", "c.toml", cwd=daemon.folder).events
+    expected = alerts_in(everything, without=("source", "id"))
+    assert found == [alert for alert in expected if int(alert["record_id"]) >= 4000] != []
