@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/streamdet demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

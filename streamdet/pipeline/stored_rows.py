@@ -29,7 +29,12 @@ def to_stored(
     numbers, places = np.unique(batch.columns["origin"].to_numpy(), return_inverse=True)
     sources = [msgspec.json.encode(batch.origins[number]).decode() for number in numbers.tolist()]
     columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
-    columns |= {"origin": pa.array(sources).take(places), "stamp": stamps}
+    columns |= {
+        "origin": pa.DictionaryArray.from_arrays(
+            places.astype(np.int32), pa.array(sources, pa.string())
+        ),
+        "stamp": stamps,
+    }
     if values is not None:
         columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
     return pa.record_batch(columns)
@@ -51,7 +56,7 @@ def from_stored(
     needed = ["time"] * bool(layout.time) + [f"number:{field}" for field in layout.numbers]
     if not {*needed, *(f"text:{field}" for field in layout.keys)} <= set(table.schema.names):
         return None
-    sources = table["origin"].combine_chunks().dictionary_encode()
+    sources = table["origin"].combine_chunks()
     known = [msgspec.json.decode(text, type=Origin) for text in sources.dictionary.to_pylist()]
     numbers = np.array([origins.number(origin) for origin in known], np.int32)
     columns = {"origin": numbers[sources.indices.to_numpy()]}

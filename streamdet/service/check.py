@@ -1,6 +1,7 @@
 """Tries each thing that the daemon needs, and reads and sends no record for good."""
 
 import glob
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -18,7 +19,7 @@ from streamdet.service.status import Status
 from streamdet.sinks.outlet import SendError, open_outlet
 from streamdet.storage.database import Database, StateInUse
 
-_SAMPLE_POLLS = 40
+_PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
 
 
 def check(config: Config) -> Iterator[str]:
@@ -52,7 +53,8 @@ def _check_source(config: Config) -> str:
         return "no file matches yet; `run` will wait for one"
     sampling = replace(config, source=replace(config.source, group=None, start="earliest"))
     with open_source(sampling, Origins(), {}) as source:
-        for attempt in range(_SAMPLE_POLLS):
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
             batch = (polled := source.poll(0.2)) and polled.batch
             if batch is not None and len(batch):
                 read = len(batch) + len(batch.rejected)
@@ -61,7 +63,7 @@ def _check_source(config: Config) -> str:
                 raise StreamdetError(
                     f"none of the first records can be read: {batch.rejected[0].reason}"
                 )
-            if attempt > 5 and not source.health.problems and not source.health.lag:
+            if waited > _QUIET_SECONDS and not source.health.problems and not source.health.lag:
                 break
         for problem in source.health.problems.values():
             raise StreamdetError(problem)

@@ -1,6 +1,7 @@
 """The daemon's loop: poll, commit, wake the sinks, and heed signals between commits."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -10,8 +11,9 @@ from streamdet.core.batch import Origins
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.config_ends import listen_address
+from streamdet.pipeline.rehearsal import rehearse
 from streamdet.service.delivery import start_couriers, stop_couriers
-from streamdet.service.engine import Engine
+from streamdet.service.engine import ALWAYS_RAISED, Engine
 from streamdet.service.http import serving
 from streamdet.service.intake import open_source
 from streamdet.service.signals import Signals
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -> None:
+    sys.setswitchinterval(0.001)  # so that a sink or the Kafka client gets its turn soon
     status, origins = Status(config), Origins()
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(Path(config.state.dir))))
@@ -37,6 +40,7 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
         source = stack.enter_context(open_source(config, origins, database.load("position")))
         status.source, status.couriers = source.health, start_couriers(config.sinks, database)
         stack.callback(lambda: stop_couriers(status.couriers, _DRAIN_SECONDS))
+        rehearse(config, ALWAYS_RAISED)
         if not config.sinks:
             log.warning("the config has no [[sink]], so alerts reach only the journal and metrics")
         log.info("started: %s", engine.pipeline.status)

@@ -21,7 +21,7 @@ from streamdet.sources.ordering import TimeOrder
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal, entries_of
 
-_ALWAYS = ("alert", "window", "drift")  # the metrics need these
+ALWAYS_RAISED = ("alert", "window", "drift")  # the metrics need these
 _MOST_DEAD_LETTER_BYTES = 500_000  # in base64 it still fits a Kafka message
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Engine:
         self.config, self._database, self._origins = config, database, origins
         self._checkpoint, self.journal = Checkpoint(database), Journal(database)
         counts = msgspec.convert(database.load("counts").get("", {}), Counts)
-        self.pipeline = Pipeline(self._checkpoint.restore(config, _ALWAYS, origins), counts)
+        self.pipeline = Pipeline(self._checkpoint.restore(config, ALWAYS_RAISED, origins), counts)
         self._journalled = {"alert", *(kind for sink in config.sinks for kind in sink.events)}
         self.journal_end = self.journal.end()
         self.committed_at = time.time()

@@ -19,6 +19,7 @@ from streamdet.sources.spec import Source
 _POLL_RECORDS = 10_000
 _MOST_HELD = 10_000  # per partition
 _TIMEOUT_MS = 3000
+_BUSY_WAIT_SECONDS = 0.002
 _CONNECTING = "the broker has not answered yet"
 _PATIENCE_SECONDS = 10  # for a partition whose backlog does not arrive
 
@@ -168,7 +169,7 @@ class KafkaSource:
             self.close()  # the topic may be another by now, which connecting checks
         if watch.problem or time.monotonic() < self._retry_at:
             self._note_problem(watch.problem or self.health.problems.get("kafka"))
-            time.sleep(seconds)
+            time.sleep(min(seconds, 0.02))
             return None
         try:
             client = self._client or self._connect()
@@ -256,7 +257,8 @@ class KafkaSource:
         paused = client.paused()
         client.pause(*full - paused)
         client.resume(*paused - full)
-        wait = 0 if held and self._behind() <= held.keys() else seconds
+        # With partitions paused, the consumer may sleep out its timeout though it has records.
+        wait = _BUSY_WAIT_SECONDS if held or self._behind() else seconds
         polled = client.poll(wait * 1000, _POLL_RECORDS)
         fetched = {partition.partition: run for partition, run in polled.items()}
         for number in self._unverified & fetched.keys():

@@ -1,0 +1,35 @@
+"""Runs made-up records through a config, so that no live record waits for a kernel to load."""
+
+import logging
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from streamdet.core.batch import SECOND, Batch, Origin
+from streamdet.pipeline.config import Config, Distance, Window
+from streamdet.pipeline.group import Group
+
+_RECORDS = 6000
+
+
+def rehearse(config: Config, kinds: Collection[str]) -> None:
+    rng, numbers, layout = np.random.default_rng(0), np.arange(_RECORDS), config.layout
+    columns = {
+        "origin": np.zeros(_RECORDS, np.int32),
+        "position": numbers,
+        "time": numbers * SECOND,
+    }
+    columns |= {f"number:{field}": rng.pareto(1, _RECORDS) for field in layout.numbers}
+    columns |= {f"text:{field}": pa.array(numbers).cast(pa.string()) for field in layout.texts}
+    batch = Batch(pa.record_batch(columns), [Origin("", "row")])
+    small = replace(config, window=Window("1h", 500, 200), distance=Distance(1.0, None, 0.99))
+    group_log = logging.getLogger(Group.__module__)
+    group_log.disabled = True
+    try:
+        group = Group(small, kinds)
+        for start in range(0, _RECORDS, 1000):
+            group.process(batch.slice(start, start + 1000))
+    finally:
+        group_log.disabled = False
