@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-CONFIG = Path(__file__).parents[1] / "configs" / "handbook.toml"
+WITH_LOF = (Path(__file__).parents[1] / "configs" / "handbook.toml").read_text()
+CONFIG = re.sub(r"(?s)\[lof\].*?\n\n", "", WITH_LOF)
 STREAMDET = [sys.executable, "-m", "streamdet"]
 FOUR_COLUMNS = ["TRANSACTION_ID", "TX_DATETIME", "CUSTOMER_ID", "TX_AMOUNT"]
 
@@ -62,7 +64,9 @@ def compare(label, command, baseline, target, runs=5):
     print(f"| {label} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.1f}x | {target} |", flush=True)
 
 
-def replay_command(path, config, scratch):
+def replay_command(path, settings, scratch):
+    config = scratch / "config.toml"
+    config.write_text(settings)
     outputs = ["--out", scratch / "alerts.jsonl", "--summary", scratch / "summary.json"]
     return [*STREAMDET, "replay", path, "-c", config, *outputs]
 
@@ -72,15 +76,14 @@ def speed(data: Path, scratch: Path, rows=2_000_000):
     table = handbook(data)
     nine = write_repeated(table, rows, scratch / "nine.csv")
     four = write_repeated(table, rows, scratch / "four.csv", FOUR_COLUMNS)
-    for name, path, radius, target in [
-        ("nine columns", nine, "", 5),
-        ("nine columns", nine, "radius = 0.2", 8),
-        ("four columns", four, "", 8),
-        ("four columns", four, "radius = 0.2", 8),
+    for name, path, text, target in [
+        ("nine columns", nine, CONFIG, 5),
+        ("nine columns", nine, CONFIG + "radius = 0.2", 8),
+        ("four columns", four, CONFIG, 8),
+        ("four columns", four, CONFIG + "radius = 0.2", 8),
+        ("nine columns, LOF on", nine, WITH_LOF, 25),
     ]:
-        text = CONFIG.read_text() + radius
-        config = scratch / "config.toml"
-        config.write_text(text if path == nine else text.replace('keep = ["TERMINAL_ID"]', ""))
+        config = text if path == nine else text.replace('keep = ["TERMINAL_ID"]', "")
 
         def label(name=name):
             summary = json.loads((scratch / "summary.json").read_text())
@@ -90,7 +93,7 @@ def speed(data: Path, scratch: Path, rows=2_000_000):
         read = [sys.executable, "-c", "import sys, pyarrow.csv as c; c.read_csv(sys.argv[1])", path]
         compare(label, replay_command(path, config, scratch), read, f"at most {target}x")
 
-    small = replay_command(write_repeated(table, 20_000, scratch / "small.csv"), CONFIG, scratch)
+    small = replay_command(write_repeated(table, 20_000, scratch / "small.csv"), WITH_LOF, scratch)
     imports = [sys.executable, "-c", "import numba, pyarrow"]
     compare("`--help`", [*STREAMDET, "--help"], imports, "below 1x")
     compare("`replay` of 20,000 rows", small, imports, "at most 4x")
@@ -116,14 +119,12 @@ def memory(data: Path, scratch: Path):
 
 
 def quality(data: Path, scratch: Path):
-    print("| Data | Alerts | Precision | Recall | An amount limit's |\n|---|---|---|---|---|")
+    print("| Detector | Alerts | Precision | Recall | An amount limit's |\n|---|---|---|---|---|")
     table = handbook(data)
-    run(replay_command(write_repeated(table, len(table), scratch / "both.csv"), CONFIG, scratch))
-    with (scratch / "alerts.jsonl").open() as events:
-        flagged = [int(json.loads(line)["record_id"]) for line in events]
+    run(replay_command(write_repeated(table, len(table), scratch / "both.csv"), WITH_LOF, scratch))
+    alerts = list(map(json.loads, (scratch / "alerts.jsonl").read_text().splitlines()))
     fraud, largest = table["TX_FRAUD"].to_numpy(), np.argsort(-table["TX_AMOUNT"].to_numpy())
-    by_amount = fraud[largest[: len(flagged)]].mean()
-    print(
-        f"| handbook, two months | {len(flagged):,} | {fraud[flagged].mean():.2f} "
-        f"| {fraud[flagged].sum() / fraud.sum():.2f} | {by_amount:.2f} |"
-    )
+    for detector in ("distance", "lof"):
+        caught = fraud[[int(each["record_id"]) for each in alerts if each["detector"] == detector]]
+        shares = caught.mean(), caught.sum() / fraud.sum(), fraud[largest[: len(caught)]].mean()
+        print(f"| {detector} | {len(caught):,} |", *(f"{share:.2f} |" for share in shares))

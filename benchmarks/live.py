@@ -18,7 +18,7 @@ from kafka import KafkaConsumer, TopicPartition
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from brokers import Noida
 from daemons import Daemon, messages
-from support import DEFAULT_CONFIG, MARCH, payments
+from support import DEFAULT_CONFIG, MARCH, WITH_LOF, payments
 
 ALERTS = '[[sink]]\ntype = "file"\npath = "out.jsonl"\n'
 PARTITIONS = [0, 1, 2, 3]
@@ -72,9 +72,7 @@ def rate(scratch: Path, count=700_000):
             for n in range(4)
         ][1:]
     bare, ours = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"| Kafka, records a second | {bare:,.0f} | {ours:,.0f} | {ours / bare:.0%} | at least 65% |"
-    )
+    print(f"| Kafka, records/s | {bare:,.0f} | {ours:,.0f} | {ours / bare:.0%} | at least 65% |")
 
 
 def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=30_000):
@@ -154,9 +152,7 @@ def restart(scratch: Path, size=1_000_000):
     imports = statistics.median(
         run([sys.executable, "-c", "import numba, pyarrow"]) for _ in range(5)
     )
-    print(
-        f"| restart to first alert, s | {imports:.2f} | {ours:.2f} | {ours / imports:.1f}x | at most 20x |"
-    )
+    print(f"| restart, s | {imports:.2f} | {ours:.2f} | {ours / imports:.1f}x | at most 20x |")
     print(f"| one record's checkpoint then | | {per_commit / 1000:.0f} kB | | |")
 
 
@@ -164,4 +160,5 @@ def all_rows(data: Path, scratch: Path):
     print("| Measure | Baseline | streamdet | Ratio | Target |\n|---|---|---|---|---|", flush=True)
     rate(scratch)
     latency(scratch, "distance", DEFAULT_CONFIG)
+    latency(scratch, "with LOF", WITH_LOF)
     restart(scratch)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import end_to_end
 import live
+import lof
 import sliding
 
 BENCHMARKS = {
@@ -14,6 +15,7 @@ BENCHMARKS = {
     "replay": end_to_end.speed,
     "replay-memory": end_to_end.memory,
     "quality": end_to_end.quality,
+    "lof": lof.all_rows,
     "daemon": live.all_rows,
 }
 

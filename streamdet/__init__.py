@@ -4,12 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamdet.density.window import LofWindow, lof_scores, top_lof
     from streamdet.distance.window import DistanceWindow
 
-__all__ = ["DistanceWindow"]
+__all__ = ["DistanceWindow", "LofWindow", "lof_scores", "top_lof"]
 
 # Imported on first use, so that the command line starts without numba.
-_MODULES = {"DistanceWindow": "streamdet.distance.window"}
+_MODULES = {
+    "DistanceWindow": "streamdet.distance.window",
+    "LofWindow": "streamdet.density.window",
+    "lof_scores": "streamdet.density.window",
+    "top_lof": "streamdet.density.window",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""SIGKILLs the daemon at seeded moments. `python tests/kills.py` does it 50 times on each source."""
+"""SIGKILLs the daemon at seeded moments. `python tests/kills.py` does it 50 times per source."""
 
 import random
 import signal

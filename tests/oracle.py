@@ -95,3 +95,33 @@ def colours(points, radius, least):
             colour = "yellow" if sizes[possible].sum() <= least else "white"
         result[tuple(cell.tolist())] = (size, colour)
     return result
+
+
+def lof(points, k, duplicates="distinct"):
+    """Every record's local outlier factor, or none if there are too few."""
+    places = np.unique(points + 0.0, axis=0)
+    if len(places if duplicates == "distinct" else points) <= k:
+        return np.empty(0)
+    squares = np.array([squared_distances(points, point) for point in points])
+    k_squares, neighbours = np.empty(len(points)), []
+    for number, point in enumerate(points):
+        if duplicates == "distinct":
+            others = squared_distances(places, point)
+            others = [*np.sort(others[others > 0]), *[np.inf] * k]
+        else:
+            others = np.sort(np.delete(squares[number], number))
+        k_squares[number] = others[k - 1]
+        within = np.flatnonzero(squares[number] <= k_squares[number])
+        neighbours.append(within[within != number])
+    reach = np.array(
+        [
+            np.sqrt(np.maximum(squares[number, near], k_squares[near])).mean()
+            for number, near in enumerate(neighbours)
+        ]
+    )
+    with np.errstate(all="ignore"):
+        ratios = [
+            np.where(reach[near] == own, 1.0, own / reach[near])
+            for own, near in zip(reach, neighbours, strict=True)
+        ]
+        return np.array([each.mean() for each in ratios])

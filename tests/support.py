@@ -1,6 +1,7 @@
 """Ways to drive the product, shared by the tests."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -16,7 +17,10 @@ from streamdet.pipeline.config_file import parse_config
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
 
-DEFAULT_CONFIG = (Path(streamdet.__file__).parent / "cli" / "demo.toml").read_text()
+WITH_LOF = (Path(streamdet.__file__).parent / "cli" / "demo.toml").read_text()
+DEFAULT_CONFIG = re.sub(
+    r"(?s)\[lof\].*?\n\n", "", WITH_LOF
+)  # the default, with distance alerts only
 STREAMDET = [sys.executable, "-m", "streamdet"]
 MARCH = int(np.datetime64("2026-03-01", "s").astype(int))
 YEAR_2099 = int(np.datetime64("2099-01-01", "s").astype(int))

@@ -89,7 +89,8 @@ def test_a_rotated_files_last_line_needs_no_line_break(follower, monkeypatch):
     assert follower.new() == ["a"]
     monkeypatch.setattr(follow, "_ROTATED_QUIET_SECONDS", -1)
     os.rename(follower.folder / "a.log", follower.folder / "old")
-    assert (follower.new(), follower.positions) == (["b"], {})
+    assert follower.new() == ["b"]
+    assert all(place["gone_at"] for place in follower.positions.values())
 
 
 @pytest.mark.parametrize("content", ["id,x\nc,1\n", "id,x\nc,1\nd,1\n", "id,x\nc,1\nd,1\ne,1\n"])
@@ -125,6 +126,17 @@ def test_a_whole_file_is_read_once_it_is_all_there(follower, monkeypatch, kind):
     follower.write("a.whole", data[len(data) // 2 :])
     assert first + follower.new() == ids
     assert (follower.source.health.problems, follower.source.health.lag) == ({}, 0)
+
+
+def test_a_file_that_is_away_for_a_while_is_not_read_again(follower):
+    name = os.fsdecode(b"m\xe4rz.log")
+    follower.write(name, "id,x\na,1\n")
+    assert follower.new() == ["a"]
+    away = follower.folder.rename(f"{follower.folder}-away")
+    assert follower.new() == []
+    away.rename(follower.folder)
+    follower.write(name, "b,1\n")
+    assert follower.new() == ["b"]
 
 
 def test_a_file_with_other_columns_is_a_problem_and_stops_no_other(follower, caplog):

@@ -179,6 +179,18 @@ def test_other_features_say_what_to_do(daemon):
     assert daemon.start().until_read(3001).events()[-1]["record_id"] == "huge"
 
 
+def test_relearn_loses_neither_records_to_a_typo_nor_the_warm_ups_alerts(daemon):
+    header, *rows = as_csv(traffic(1000)).splitlines(keepends=True)
+    daemon.append("a.csv", header + "".join(rows[:500]))
+    daemon.start().until_read(500).stop()
+    daemon.configure(settings=SETTINGS.replace('field = "amount"', 'field = "amuont"'))
+    assert command("relearn", "-c", "c.toml", cwd=daemon.folder).returncode == 2
+    daemon.configure(settings=SETTINGS.replace("versus_card", "ratio"))
+    assert command("relearn", "-c", "c.toml", cwd=daemon.folder).returncode == 0
+    daemon.append("a.csv", "".join(rows[500:]))
+    assert 96 in alerted(daemon.start().until_read(1000).events())
+
+
 def test_history_primes_the_window_and_raises_nothing(daemon):
     records = traffic(5000)
     header, *rows = as_csv(records).splitlines(keepends=True)

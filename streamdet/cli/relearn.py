@@ -11,7 +11,8 @@ from streamdet.cli.text import printable
 
 @click.command()
 @config_option
-def relearn(config_path: Path) -> None:
+@click.option("--fresh", is_flag=True, help="Drop the stored records instead, and warm up again.")
+def relearn(config_path: Path, fresh: bool) -> None:
     """Learn the scales and radius again from the stored window. Stop the daemon first."""
     from streamdet.pipeline.checkpoint import Checkpoint
     from streamdet.pipeline.config_file import load_config
@@ -21,6 +22,6 @@ def relearn(config_path: Path) -> None:
     config = load_config(config_path)
     with closing(Database(Path(config.state.dir))) as database, database.transaction():
         checkpoint = Checkpoint(database)
-        group, outcome = learn_again(checkpoint, config)
+        group, outcome = learn_again(checkpoint, config, fresh)
         checkpoint.save(group, config.state.retain_records)
     click.echo(printable(outcome))

@@ -35,16 +35,22 @@ class Alert(Struct, tag="alert", gc=False):
     config: str
 
 
+class Ranked(Struct, gc=False):
+    record_id: str
+    score: float
+
+
 class Window(Struct, tag="window", gc=False):
     time: str | None
     records: int
     size: int
     waiting: int
-    needed: int
+    needed: int | None
     cells: dict[str, int] | None
     outliers: int
     entered: list[str]
     left: list[str]
+    top: list[Ranked]
     config: str
 
 

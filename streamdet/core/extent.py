@@ -8,6 +8,7 @@ from streamdet.core.arrays import Floats, Ints
 from streamdet.core.jit import kernel
 from streamdet.core.ring import Ring
 
+MAX_WINDOW = 2**31 - 1
 _NO_STAMPS = np.empty(0)
 
 

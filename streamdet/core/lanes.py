@@ -34,7 +34,8 @@ def _operation(result: Any, operands: tuple[Any, ...], emit: Callable[..., Any])
     def typed() -> Any:
         return result(*operands), lambda _, builder, __, values: emit(builder, *values)
 
-    return intrinsic((lambda _, a: typed()) if len(operands) == 1 else (lambda _, a, b: typed()))
+    by_count = [lambda _, a: typed(), lambda _, a, b: typed(), lambda _, a, b, c: typed()]
+    return intrinsic(by_count[len(operands) - 1])
 
 
 def _splat(builder: Any, value: Any) -> Any:
@@ -64,36 +65,59 @@ def _at_most(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(bits, ir.IntType(64))
 
 
-def _keep(builder: Any, vector: Any, mask: Any) -> Any:
+def _select(builder: Any, mask: Any, inside: Any, outside: Any) -> Any:
     bits = builder.trunc(mask, ir.IntType(LANES))
-    chosen = builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
-    return builder.select(chosen, vector, _VECTOR([float("nan")] * LANES))
+    return builder.select(
+        builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES)), inside, outside
+    )
+
+
+def _keep(builder: Any, vector: Any, mask: Any) -> Any:
+    return _select(builder, mask, vector, _VECTOR([float("nan")] * LANES))
+
+
+def _shifted(builder: Any, before: Any, vector: Any) -> Any:
+    lanes = list(range(LANES - 1, 2 * LANES - 1))
+    return builder.shuffle_vector(before, vector, ir.VectorType(_INDEX, LANES)(lanes))
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array, index = signature.args[:2]
+    assert (array.layout, array.dtype) == ("C", types.float64)
+    view = context.make_array(array)(context, builder, values[0])
+    places = [
+        context.cast(builder, value, kind, types.intp)
+        for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True)
+    ]
+    # The last lane's address, so that a bounds check covers the whole vector.
+    places[-1] = builder.add(places[-1], places[-1].type(LANES - 1))
+    last = cgutils.get_item_pointer(
+        context, builder, array, view, places, boundscheck=context.enable_boundscheck
+    )
+    return builder.bitcast(builder.gep(last, [_INDEX(1 - LANES)]), _VECTOR.as_pointer())
 
 
 def _load(_: Any, array: Any, index: Any) -> Any:
-    if array.layout != "C" or array.dtype != types.float64:
-        return None
-
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        view = context.make_array(array)(context, builder, values[0])
-        places = [
-            context.cast(builder, value, kind, types.intp)
-            for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True)
-        ]
-        # The last lane's address, so that a bounds check covers the whole vector.
-        places[-1] = builder.add(places[-1], places[-1].type(LANES - 1))
-        last = cgutils.get_item_pointer(
-            context, builder, array, view, places, boundscheck=context.enable_boundscheck
-        )
-        first = builder.gep(last, [_INDEX(1 - LANES)])
-        return builder.load(builder.bitcast(first, _VECTOR.as_pointer()), align=8)
+        return builder.load(_address(context, builder, signature, values), align=8)
 
     return _lanes(array, index), emit
+
+
+def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values), align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, index, _lanes), emit
 
 
 _PAIR = (_lanes, _lanes)
 
 load = intrinsic(_load)  # load(array, index): the 32 values from array[index] on
+store = intrinsic(_store)
+shifted = _operation(_lanes, _PAIR, _shifted)  # the second, one lane up, after the first's last
+select = _operation(_lanes, (types.int64, *_PAIR), _select)
 splat = _operation(_lanes, (types.float64,), _splat)
 add = _operation(_lanes, _PAIR, ir.IRBuilder.fadd)
 subtract = _operation(_lanes, _PAIR, ir.IRBuilder.fsub)

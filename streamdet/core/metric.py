@@ -53,6 +53,31 @@ def squared_gaps(boxes: Floats, block: int, point: Floats) -> Lanes:
 
 
 @inline
+def squared_gaps_to_box(blocks: Floats, block: int, box: Floats) -> Lanes:
+    """From each record of a block to the nearest spot of one box: d lower faces, then d upper."""
+    dimensions = natural(len(box)) // 2
+    total = splat(0.0)
+    for axis in range(dimensions):
+        values = load(blocks, (block, axis, 0))
+        below, above = (
+            subtract(splat(box[axis]), values),
+            subtract(values, splat(box[dimensions + axis])),
+        )
+        gap = larger(larger(below, above), splat(0.0))
+        total = add(total, multiply(gap, gap))
+    return total
+
+
+@inline
+def squared_gap_between(box: Floats, other: Floats) -> float:
+    dimensions, total = natural(len(box)) // 2, 0.0
+    for axis in range(dimensions):
+        gap = max(box[axis] - other[dimensions + axis], other[axis] - box[dimensions + axis], 0.0)
+        total += gap * gap
+    return total
+
+
+@inline
 def covers(boxes: Floats, block: int, lane: int, point: Floats, limit: float) -> bool:
     """Whether everything in one box is a neighbour of `point`."""
     dimensions = natural(len(point))

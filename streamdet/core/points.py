@@ -1,12 +1,14 @@
 """Checks on what the Python interface is given."""
 
 import math
+from datetime import timedelta
 from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Floats
+from streamdet.core.extent import MAX_WINDOW, Limits
 from streamdet.core.jit import kernel
 from streamdet.core.metric import MAX_DIMENSIONS
 
@@ -57,6 +59,34 @@ def positive_number(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a finite number above 0, not {value!r}")
     return float(value)
+
+
+def window_limits(
+    size: int | None,
+    duration: float | timedelta | None,
+    delay: float | timedelta,
+    min_records: int,
+    max_records: int,
+) -> Limits:
+    if (size is None) == (duration is None):
+        raise ValueError("give either size (records) or duration (seconds)")
+    if duration is None:
+        limits = Limits(whole_number("size", size, 1, MAX_WINDOW))
+    else:
+        limits = Limits(
+            whole_number("max_records", max_records, 1, MAX_WINDOW),
+            whole_number("min_records", min_records, 0, MAX_WINDOW),
+            _seconds("duration", duration),
+        )
+    if not delay:
+        return limits
+    if duration is None and not isinstance(delay, timedelta):
+        return limits._replace(delay_records=whole_number("delay", delay, 0, MAX_WINDOW))
+    return limits._replace(delay_duration=_seconds("delay", delay))
+
+
+def _seconds(name: str, span: float | timedelta) -> float:
+    return positive_number(name, span.total_seconds() if isinstance(span, timedelta) else span)
 
 
 def _as_finite(values: ArrayLike, name: str) -> Floats:

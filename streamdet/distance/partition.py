@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s, Ints
+from streamdet.core.cutting import PROBES, choose_cut, separate
 from streamdet.core.hints import natural, shaped
 from streamdet.core.jit import inline, kernel
 from streamdet.distance.records import HOMELESS
@@ -16,7 +17,6 @@ from streamdet.distance.records import HOMELESS
 _CELL_RECORDS = 256  # a region with no more than this is not cut
 _SAMPLE_STEP = 7  # one record in this many guides the cuts
 _SNUG = 0.8  # of the squared radius; the rest is room for what the sample missed
-_PROBES = 15  # values that estimate a region's quantiles
 _ABREAST = 256  # points that descend together, so that their loads overlap
 
 
@@ -42,7 +42,7 @@ def fit_partition(points: Floats, limit: float) -> tuple[Partition, int]:
         np.empty((2, _ABREAST), np.int64),
     )
     stack = np.empty((most_nodes, 3), np.int64)
-    return tree, _cut_regions(tree, sample, limit * _SNUG, stack, np.empty(_PROBES))
+    return tree, _cut_regions(tree, sample, limit * _SNUG, stack, np.empty(PROBES))
 
 
 @kernel
@@ -52,9 +52,9 @@ def _cut_regions(tree: Partition, sample: Floats, snug: float, stack: Ints, prob
     while True:
         axis, cut = -1, 0.0
         if (high - low) * _SAMPLE_STEP > _CELL_RECORDS and nodes < len(tree.cut):
-            axis, cut = _choose_cut(sample, low, high, snug, probes)
+            axis, cut = choose_cut(sample, sample.shape[1], low, high, snug, probes)
         if axis >= 0:
-            middle = _separate(sample, low, high, axis, cut)
+            middle = separate(sample, low, high, axis, cut)
             tree.cut[node], tree.links[node, _AXIS], tree.links[node, _LEFT] = cut, axis, nodes
             stack[depth, 0], stack[depth, 1], stack[depth, 2] = nodes + 1, middle, high
             node, high = nodes, middle
@@ -67,51 +67,6 @@ def _cut_regions(tree: Partition, sample: Floats, snug: float, stack: Ints, prob
             return cells
         depth -= 1
         node, low, high = stack[depth, 0], stack[depth, 1], stack[depth, 2]
-
-
-@inline
-def _choose_cut(
-    sample: Floats, low: int, high: int, snug: float, probes: Floats
-) -> tuple[int, float]:
-    """The column and value to cut rows [low, high) at; column -1 if they are close enough."""
-    widest, bottom, top, diagonal = 0, 0.0, 0.0, 0.0
-    for axis in range(sample.shape[1]):
-        least, most = np.inf, -np.inf
-        for row in range(low, high):
-            least, most = min(least, sample[row, axis]), max(most, sample[row, axis])
-        diagonal += (most - least) * (most - least)
-        if most - least > top - bottom:
-            widest, bottom, top = axis, least, most
-    if diagonal <= snug:
-        return -1, 0.0
-    for probe in range(_PROBES):
-        value = sample[low + (high - low) * probe // _PROBES, widest]
-        place = probe
-        while place > 0 and probes[place - 1] > value:
-            probes[place] = probes[place - 1]
-            place -= 1
-        probes[place] = value
-    # Halving the width keeps cells round; staying between the quartiles keeps the tree shallow.
-    halfway = bottom / 2 + top / 2
-    cut = min(max(halfway, probes[_PROBES // 4]), probes[_PROBES * 3 // 4])
-    if bottom < cut < top:
-        return widest, cut
-    return widest, halfway if halfway < top else bottom
-
-
-@inline
-def _separate(sample: Floats, low: int, high: int, axis: int, cut: float) -> int:
-    """Move the rows at or below the cut to the front, and return where the others begin."""
-    middle = low
-    for row in range(low, high):
-        stays = sample[row, axis] <= cut
-        for column in range(sample.shape[1]):
-            sample[row, column], sample[middle, column] = (
-                sample[middle, column],
-                sample[row, column],
-            )
-        middle += stays
-    return middle
 
 
 @inline

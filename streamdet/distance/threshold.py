@@ -3,9 +3,8 @@
 from fractions import Fraction
 from typing import NamedTuple
 
+from streamdet.core.extent import MAX_WINDOW
 from streamdet.core.jit import inline
-
-MAX_WINDOW = 2**31 - 1
 
 
 class Threshold(NamedTuple):

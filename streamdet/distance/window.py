@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Bools, Floats, Ints
-from streamdet.core.extent import Extent, Limits
-from streamdet.core.points import as_points, as_times, positive_number, whole_number
+from streamdet.core.extent import MAX_WINDOW, Extent
+from streamdet.core.points import as_points, as_times, positive_number, whole_number, window_limits
 from streamdet.distance.grid import SlidingGrid
-from streamdet.distance.threshold import MAX_WINDOW, Threshold
+from streamdet.distance.threshold import Threshold
 
 _STEP = 8192  # a larger call is taken in steps, so that memory follows the window and not the call
 
@@ -44,7 +44,7 @@ class DistanceWindow:
         max_records: int = 10_000_000,
     ) -> None:
         self._radius = positive_number("radius", radius)
-        self._extent = Extent(_limits(size, duration, delay, min_records, max_records))
+        self._extent = Extent(window_limits(size, duration, delay, min_records, max_records))
         self._threshold = _threshold(min_neighbors, fraction, self._extent.limits.max_records)
         self._grid: SlidingGrid | None = None
         self._dimensions: int | None = None
@@ -89,34 +89,6 @@ class DistanceWindow:
             else:
                 self._latest = stamps[first + len(step) - 1]
                 yield self._grid, len(step), stamps[first : first + _STEP]
-
-
-def _limits(
-    size: int | None,
-    duration: float | timedelta | None,
-    delay: float | timedelta,
-    min_records: int,
-    max_records: int,
-) -> Limits:
-    if (size is None) == (duration is None):
-        raise ValueError("give either size (records) or duration (seconds)")
-    if duration is None:
-        limits = Limits(whole_number("size", size, 1, MAX_WINDOW))
-    else:
-        limits = Limits(
-            whole_number("max_records", max_records, 1, MAX_WINDOW),
-            whole_number("min_records", min_records, 0, MAX_WINDOW),
-            _seconds("duration", duration),
-        )
-    if not delay:
-        return limits
-    if duration is None and not isinstance(delay, timedelta):
-        return limits._replace(delay_records=whole_number("delay", delay, 0, MAX_WINDOW))
-    return limits._replace(delay_duration=_seconds("delay", delay))
-
-
-def _seconds(name: str, span: float | timedelta) -> float:
-    return positive_number(name, span.total_seconds() if isinstance(span, timedelta) else span)
 
 
 def _threshold(min_neighbors: int | None, fraction: float | None, full: int) -> Threshold:

@@ -18,9 +18,10 @@ from streamdet.core.errors import ConfigError
 from streamdet.core.events import Window
 from streamdet.features.extractor import Learnt
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.drift import BLOCK
+from streamdet.pipeline.distance_detector import choose_radius
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.judging import Judging
+from streamdet.pipeline.lof_detector import Slide
 from streamdet.pipeline.stored_rows import Rows, from_stored, to_stored
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
@@ -31,9 +32,13 @@ _LEAST_SNAPSHOT_GAP = 100_000
 
 class SavedJudging(Struct):
     learnt: Learnt
-    radius: float
+    radius: float | None
+    first: int  # the oldest record that is needed
     start: int
     end: int
+    lof_start: int
+    lof_waiting: list[Slide]
+    lof_alerted: list[int]
     evaluated_arrivals: int
     evaluated_end: int
     history_at: int  # the records that the snapshot of entity history has seen
@@ -111,9 +116,13 @@ class Checkpoint:
             self._database.save("outliers", {self._name: list(judging.survey.ids.items())})
         return SavedJudging(
             group.extractor.learnt,
-            judging.distance.grid.radius,
+            judging.radius,
+            judging.oldest_needed,
             judging.extent.start,
             judging.extent.end,
+            judging.lof_extent.start if judging.lof else judging.extent.start,
+            list(judging.lof.waiting) if judging.lof else [],
+            judging.lof.alerted if judging.lof else [],
             judging.slides.evaluated_arrivals,
             judging.slides.evaluated_end,
             self._history_at,
@@ -122,9 +131,11 @@ class Checkpoint:
             judging.survey.last,
         )
 
-    def restore(self, config: Config, kinds: Collection[str], origins: Origins) -> Group:
+    def restore(
+        self, config: Config, kinds: Collection[str], origins: Origins, *, defer_lof: bool = False
+    ) -> Group:
         """The group as it was last saved, under `config`; a new one if it never was."""
-        group, saved = Group(config, kinds), self.saved()
+        group, saved = Group(config, kinds, defer_lof=defer_lof), self.saved()
         if saved and saved.arrived:
             if saved.features != meaning(config):
                 raise ConfigError(
@@ -143,8 +154,7 @@ class Checkpoint:
         return group
 
     def _restore_judging(self, group: Group, saved: SavedJudging, origins: Origins) -> None:
-        config, arrived = group.config, group.arrived
-        first = min(saved.start, arrived // BLOCK * BLOCK)
+        config, arrived, first = group.config, group.arrived, saved.first
         rows = self._read(group, min(first, saved.history_at), origins)
         group.extractor.learnt, self._history_at = saved.learnt, saved.history_at
         for by in config.layout.keys if saved.history_at else ():
@@ -152,9 +162,16 @@ class Checkpoint:
                 group.extractor.load_history(by, table)
         if arrived > saved.history_at:
             group.extractor.values(rows.last(arrived - saved.history_at).batch)
-        radius = config.distance.radius or saved.radius
-        judging = group.judging = Judging(config, group.kinds, group.extractor, radius, first)
-        judging.resume(*rows.last(arrived - first), saved.start, saved.end)
+        radius = (config.distance.radius if config.distance else None) or saved.radius
+        if not radius:  # the distance detector has only now been turned on
+            newest = rows.last(config.window.warmup_records).values
+            radius = choose_radius(config.distance, group.extractor.points(newest))
+        judging = group.start_judging(radius, first)
+        judging.resume(*rows.last(arrived - first), saved.start, saved.end, saved.lof_start)
+        if judging.lof:
+            judging.lof.alerted = saved.lof_alerted
+            for slide in saved.lof_waiting:
+                judging.lof.request(slide)
         judging.slides.note(saved.evaluated_arrivals, saved.evaluated_end)
         judging.drift.factors, judging.drift.drifting = saved.drift, saved.drifting
         judging.survey.ids = dict(self._database.load("outliers").get(self._name, []))

@@ -1,7 +1,7 @@
 """The config's tables and keys, and what follows from them."""
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -78,6 +78,14 @@ class Distance(Table, frozen=True):
         return parse_span("distance.delay", self.delay, zero=True)
 
 
+class Lof(Table, frozen=True):
+    neighbors: Annotated[int, Meta(ge=1, le=10_000)] = 50
+    top: Annotated[int, Meta(ge=1, le=10_000)] = 10
+    min_score: Annotated[float, Meta(ge=0)] = 3.0
+    resolution: Annotated[float, Meta(ge=1e-100, le=1e100)] = 0.05
+    duplicates: Literal["distinct", "textbook"] = "distinct"
+
+
 class History(Table, frozen=True):
     max_entities: Count = 2_000_000
 
@@ -96,7 +104,8 @@ class Http(Table, frozen=True):
 
 class Config(Table, frozen=True):
     features: dict[str, Feature]
-    distance: Distance
+    distance: Distance | None = None
+    lof: Lof | None = None
     source: Source = Source()
     fields: Fields = Fields()
     window: Window = Window()
@@ -104,6 +113,10 @@ class Config(Table, frozen=True):
     sinks: tuple[Sink, ...] = field(default=(), name="sink")
     state: State = State()
     http: Http = Http()
+
+    @property
+    def delay(self) -> Span:
+        return self.distance.delay_span if self.distance else Span()
 
     @property
     def layout(self) -> Layout:
@@ -121,5 +134,12 @@ class Config(Table, frozen=True):
     @property
     def digest(self) -> str:
         """Tells apart configs that can give different verdicts."""
-        deciding = [self.fields.time, self.features, self.window, self.distance, self.history]
+        deciding = [
+            self.fields.time,
+            self.features,
+            self.window,
+            self.distance,
+            self.lof,
+            self.history,
+        ]
         return hashlib.blake2b(msgspec.json.encode(deciding), digest_size=4).hexdigest()

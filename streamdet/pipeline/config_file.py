@@ -126,15 +126,22 @@ def _check_window(config: Config) -> None:
         "window.length": window.span.microseconds,
         "window.slide": window.slide_span.microseconds,
         "window.max_jump": window.max_jump is not None and window.max_jump_microseconds,
-        "distance.delay": distance.delay_span.microseconds,
+        "distance.delay": config.delay.microseconds,
     }
     for key, is_duration in durations.items():
         if is_duration and not config.fields.time:
             raise ConfigError(f"{key} is a duration, so fields.time must name the records' time")
-    if distance.min_neighbors is None and distance.fraction is None:
+    if not distance and not config.lof:
+        raise ConfigError("no detector would run; add [distance], [lof] or both")
+    if distance and distance.min_neighbors is None and distance.fraction is None:
         raise ConfigError("[distance] needs min_neighbors, fraction or both")
-    if (needed := distance.min_neighbors or 1) >= window.capacity:
-        raise ConfigError(
-            f"a window of {window.capacity:,} records can never hold a record and the {needed:,} "
-            "neighbours that it needs; lengthen it, or lower distance.min_neighbors"
-        )
+    neighbours = {
+        "distance.min_neighbors": (distance.min_neighbors or 1) if distance else 0,
+        "lof.neighbors": config.lof.neighbors if config.lof else 0,
+    }
+    for key, needed in neighbours.items():
+        if needed >= window.capacity:
+            raise ConfigError(
+                f"a window of {window.capacity:,} records can never hold a record and the "
+                f"{needed:,} neighbours that it needs; lengthen it, or lower {key}"
+            )

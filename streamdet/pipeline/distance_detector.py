@@ -87,7 +87,11 @@ def threshold_of(config: Distance) -> Threshold:
     return Threshold.of(config.min_neighbors or 1, config.fraction)
 
 
-def learn_radius(config: Distance, points: Floats) -> float:
+def choose_radius(config: Distance | None, points: Floats) -> float | None:
+    return (config.radius or _learn_radius(config, points)) if config else None
+
+
+def _learn_radius(config: Distance, points: Floats) -> float:
     """The radius that flags 2% of the warm-up, but not so small that clean data must alert."""
     least = math.sqrt(points.shape[1] / 2)
     if len(points) <= threshold_of(config).at(len(points)):

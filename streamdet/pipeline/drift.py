@@ -35,7 +35,11 @@ class DriftWatch:
         self.drifting: list[str] = []
         self._block = np.empty((len(names), BLOCK))
 
-    def hold(self, first: int, values: Floats) -> None:
+    def resume(self, end: int, values: Floats) -> None:
+        """Begin after these values, of the records up to number `end`."""
+        self._hold(end - end % BLOCK, values[len(values) - end % BLOCK :])
+
+    def _hold(self, first: int, values: Floats) -> None:
         """Take in the values of the records from number `first` on, within one block."""
         self._block[:, first % BLOCK : first % BLOCK + len(values)] = values.T
 
@@ -43,7 +47,7 @@ class DriftWatch:
         row = 0
         while row < len(values):
             stop = min(len(values), row + BLOCK - (first + row) % BLOCK)
-            self.hold(first + row, values[row:stop])
+            self._hold(first + row, values[row:stop])
             row = stop
             if (first + row) % BLOCK == 0:
                 stamp = int(stamps[row - 1])

@@ -11,7 +11,7 @@ from streamdet.core.events import Raised
 from streamdet.features.extractor import Extractor
 from streamdet.pipeline.clock import RETURN_AFTER, StreamClock
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.distance_detector import learn_radius
+from streamdet.pipeline.distance_detector import choose_radius
 from streamdet.pipeline.judging import Judging
 from streamdet.pipeline.warmup import ENOUGH_RECORDS, Warmup
 from streamdet.pipeline.wording import iso_time
@@ -24,8 +24,8 @@ Recorder = Callable[[int, Batch, Ints, Floats | None], None]
 
 
 class Group:
-    def __init__(self, config: Config, kinds: Collection[str]) -> None:
-        self.config, self.kinds = config, kinds
+    def __init__(self, config: Config, kinds: Collection[str], *, defer_lof: bool = False) -> None:
+        self.config, self.kinds, self.defer_lof = config, kinds, defer_lof
         self.clock = StreamClock(config.window.max_jump_microseconds)
         self.extractor = Extractor(config.features, config.history.max_entities)
         self.warmup = Warmup(config.window)
@@ -58,10 +58,18 @@ class Group:
     def prime(self, batches: Iterable[Batch]) -> None:
         """Take in history, which raises no events. If there is enough, it ends the warm-up."""
         for batch in batches:
+            self.primed += len(batch)
+            if self.judging:
+                self.judging.first_live = self.primed
             self.process(batch)
-        self.primed = self.arrived
+            self._drop_lof_events()
         if not self.judging and len(self.warmup) >= ENOUGH_RECORDS:
             self.end_warmup()
+            self._drop_lof_events()
+
+    def _drop_lof_events(self) -> None:
+        if self.judging and self.judging.lof:
+            self.judging.lof.catch_up()
 
     def finish(self) -> list[Raised]:
         """The input has ended."""
@@ -74,18 +82,21 @@ class Group:
         self.warmup = Warmup(config.window)
         values = self.extractor.values(batch)
         self.record(0, batch, stamps, values)
-        radius = config.distance.radius or learn_radius(
-            config.distance, self.extractor.points(values)
-        )
-        self.judging = Judging(config, self.kinds, self.extractor, radius)
+        judging = self.start_judging(choose_radius(config.distance, self.extractor.points(values)))
         log.info("warm-up ended after %s records: %s", f"{len(batch):,}", self.describe_learnt())
-        return self.judging.begin(batch, stamps, values, self.primed)
+        return judging.begin(batch, stamps, values)
+
+    def start_judging(self, radius: float | None, first: int = 0) -> Judging:
+        self.judging = Judging(self.config, self.kinds, self.extractor, radius, first)
+        self.judging.first_live, self.judging.defer_lof = self.primed, self.defer_lof
+        return self.judging
 
     def describe_learnt(self) -> str:
         assert self.judging
         scales = zip(self.config.features, self.extractor.scales, strict=True)
         listed = ", ".join(f"{name} {scale:.6g}" for name, scale in scales)
-        return f"radius {self.judging.distance.grid.radius:.6g}; scales: {listed}"
+        radius = self.judging.radius
+        return f"radius {radius:.6g}; scales: {listed}" if radius else f"scales: {listed}"
 
     def _lower_stamps(self, before: int, now: int) -> None:
         log.warning(

@@ -15,9 +15,11 @@ from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import DistanceDetector
 from streamdet.pipeline.drift import BLOCK, DriftWatch
 from streamdet.pipeline.explain import Explainer
+from streamdet.pipeline.lof_detector import LofDetector, Slide
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.slides import Slides
 from streamdet.pipeline.survey import Survey
+from streamdet.pipeline.units import Span
 
 log = logging.getLogger(__name__)
 
@@ -28,91 +30,121 @@ class Judging:
         config: Config,
         kinds: Collection[str],
         extractor: Extractor,
-        radius: float,
+        radius: float | None,
         first: int = 0,
     ) -> None:
-        """Slides and drift are worked out only if they are among the `kinds` of event wanted.
+        """Surveys and drift are worked out only if they are among the `kinds` of event wanted.
 
         `first` is the number of the first record that it will be given.
         """
         self._config, self._kinds, self._extractor = config, kinds, extractor
-        self.extent = Extent(_limits(config), first)
-        self.distance = DistanceDetector(config.distance, radius, len(config.features), first)
+        self.extent = Extent(_limits(config, config.delay), first)
+        self.lof_extent = Extent(_limits(config, Span()), first)  # LOF has no delay
+        self.radius = radius
+        self.distance = self.lof = None
+        if config.distance and radius:
+            self.distance = DistanceDetector(config.distance, radius, len(config.features), first)
+        if config.lof:
+            self.lof = LofDetector(config, config.lof, extractor, first)
         self.slides = Slides(config.window.slide_span)
         self.drift = DriftWatch(list(config.features), extractor.learnt, bool(config.fields.time))
         self.capped = False
+        self.defer_lof = False  # whether someone else makes the LOF detector take its steps
         self.stamp = 0  # of the newest record
+        self.first_live = 0  # earlier records are history, and raise no alerts
         self._recent = RecentRecords(config.fields.id, first)
         self._explainer = Explainer(config, self._recent, extractor.learnt)
-        self.survey = Survey(self.distance.grid, self._recent, config.digest)
+        self.survey = Survey(
+            self.distance.grid if self.distance else None, self._recent, config.digest
+        )
 
     @property
     def oldest_needed(self) -> int:
         """The first record that a restart needs."""
-        return min(self.extent.start, self.extent.arrived // BLOCK * BLOCK)
+        waiting = [self.lof.waiting[0].start] if self.lof and self.lof.waiting else []
+        return min(self.extent.start, self.extent.arrived // BLOCK * BLOCK, *waiting)
 
-    def begin(self, batch: Batch, stamps: Ints, values: Floats, primed: int) -> list[Raised]:
-        """Judge the warm-up as one window, even where it is longer than the one that follows.
-
-        The first `primed` records are history, and raise no alerts.
-        """
-        points = self._take_in(batch, stamps, values)
-        together = DistanceDetector.over(self._config.distance, self.distance.grid.radius, points)
-        together.judge_together()
-        raised = [
-            each for each in self._alerts(together, 0, stamps, values) if each.record >= primed
-        ]
-        self.distance.unjudged = together.unjudged
-        self.extent.trace(len(batch), stamps.astype(np.float64), delayed=False)
-        self.distance.grid.move(self.extent.start, self.extent.end)
-        raised += self.finish()
+    def begin(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
+        """Judge the warm-up as one window, even where it is longer than the one that follows."""
+        points, raised = self._take_in(batch, values), []
+        self.stamp = int(stamps[-1])
+        self.drift.resume(len(batch), values)
+        for extent in (self.extent, self.lof_extent):
+            extent.trace(len(batch), stamps.astype(np.float64), delayed=False)
+        if self.distance and self._config.distance:
+            together = DistanceDetector.over(
+                self._config.distance, self.distance.grid.radius, points
+            )
+            together.judge_together()
+            raised = self._alerts(together, 0, stamps, values)
+            self.distance.unjudged = together.unjudged
+            self.distance.grid.move(self.extent.start, self.extent.end)
+        raised += self._slide(len(batch), self.extent.start, self.extent.end, 0)
         return [event._replace(record=len(batch) - 1) for event in raised]
 
-    def resume(self, batch: Batch, stamps: Ints, values: Floats, start: int, end: int) -> None:
+    def resume(
+        self, batch: Batch, stamps: Ints, values: Floats, start: int, end: int, lof_start: int
+    ) -> None:
         """Take back the stored records, of which those numbered [start, end) were the window."""
-        self._take_in(batch, stamps, values)
+        self._take_in(batch, values)
+        self.stamp = int(stamps[-1])
         self.extent.restore(stamps.astype(np.float64), start, end)
-        self.distance.grid.move(start, end)
+        self.lof_extent.restore(stamps.astype(np.float64), lof_start, self.extent.arrived)
+        self.drift.resume(self.extent.arrived, values)
+        if self.distance:
+            self.distance.grid.move(start, end)
 
     def judge(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
-        first, surveying = self.extent.arrived, "window" in self._kinds
-        self._recent.append(batch, self.extent.start)
-        self.distance.grid.append(self._extractor.points(values))
+        first, sliding = self.extent.arrived, self.lof or "window" in self._kinds
+        window = self.extent.start, self.extent.end, self.lof_extent.start
+        self._take_in(batch, values)
         ranges = self.extent.trace(len(batch), stamps.astype(np.float64))
         self._note_cap(ranges)
-        starts = ranges[:, 0].copy()
+        starts = lof_starts = ranges[:, 0].copy()
+        if self.lof:
+            lof_starts = self.lof_extent.trace(len(batch), stamps.astype(np.float64))[:, 0].copy()
         row, placed = 0, []
         while row < len(batch):
             due = None
-            if surveying:
-                due = self.slides.next_in(first + row, starts[row:], stamps[row:], self.stamp)
+            if sliding:
+                lof_ahead = lof_starts[row:] if self.lof else None
+                due = self.slides.next_in(
+                    first + row, starts[row:], lof_ahead, stamps[row:], self.stamp
+                )
             stop = len(batch) if due is None else row + due
             if stop > row:
-                self.distance.judge(first + row, ranges[row:stop])
+                if self.distance:
+                    self.distance.judge(first + row, ranges[row:stop])
                 row, self.stamp = stop, int(stamps[stop - 1])
+                window = int(starts[row - 1]), int(ranges[row - 1, 1]), int(lof_starts[row - 1])
             if due is not None:
-                placed.append((first + row - 0.5, self._slide(first + row)))
-        others = self._alerts(self.distance, first, stamps, values)
+                placed += [
+                    (first + row - 0.5, event) for event in self._slide(first + row, *window)
+                ]
+        others = self._alerts(self.distance, first, stamps, values) if self.distance else []
         if "drift" in self._kinds:
             others += self.drift.add(first, values, stamps)
         placed += [(event.record, event) for event in others]
         return [event for _, event in sorted(placed, key=itemgetter(0))]
 
     def finish(self) -> list[Raised]:
-        arrived = self.extent.arrived
-        due = "window" in self._kinds and self.slides.evaluated_arrivals < arrived
-        return [self._slide(arrived)] if due else []
+        extent = self.extent
+        if self.slides.evaluated_arrivals == extent.arrived:
+            return []
+        return self._slide(extent.arrived, extent.start, extent.end, self.lof_extent.start)
 
     def lower_stamps(self, latest: int) -> None:
         self.stamp = min(self.stamp, latest)
         self.extent.lower_stamps(latest)
+        self.lof_extent.lower_stamps(latest)
 
-    def _take_in(self, batch: Batch, stamps: Ints, values: Floats) -> Floats:
-        points, end = self._extractor.points(values), self.extent.arrived + len(batch)
-        self._recent.append(batch, 0)
-        self.distance.grid.append(points)
-        self.drift.hold(end - end % BLOCK, values[len(values) - end % BLOCK :])
-        self.stamp = int(stamps[-1])
+    def _take_in(self, batch: Batch, values: Floats) -> Floats:
+        points = self._extractor.points(values)
+        self._recent.append(batch, self.extent.start)
+        if self.distance:
+            self.distance.grid.append(points)
+        if self.lof:
+            self.lof.add(batch, values)
         return points
 
     def _alerts(
@@ -122,13 +154,20 @@ class Judging:
             return []
         rows = findings.numbers - first
         alerts = self._explainer.alerts(findings, values[rows])
-        return list(map(Raised, findings.numbers.tolist(), stamps[rows].tolist(), alerts))
+        raised = map(Raised, findings.numbers.tolist(), stamps[rows].tolist(), alerts)
+        return [each for each in raised if each.record >= self.first_live]
 
-    def _slide(self, arrivals: int) -> Raised:
-        self.slides.note(arrivals, self.distance.grid.end)
-        event = self.survey.slide(arrivals, self.stamp if self._config.fields.time else None)
+    def _slide(self, arrivals: int, start: int, end: int, lof_start: int) -> list[Raised]:
+        self.slides.note(arrivals, end)
+        event, now = None, self.stamp if self._config.fields.time else None
+        if "window" in self._kinds:
+            event = self.survey.slide(arrivals, start, end, now)
         # A slide follows the record that completes its count, and precedes any other cause.
-        return Raised(arrivals - self.slides.completes_count(arrivals), self.stamp, event)
+        cause = arrivals - self.slides.completes_count(arrivals)
+        if not self.lof:
+            return [Raised(cause, self.stamp, event)] if event else []
+        self.lof.request(Slide(lof_start, arrivals, cause, self.stamp, self.first_live, event))
+        return [] if self.defer_lof else self.lof.catch_up()
 
     def _note_cap(self, ranges: Ints) -> None:
         limits = self.extent.limits
@@ -142,8 +181,8 @@ class Judging:
                 )
 
 
-def _limits(config: Config) -> Limits:
-    window, delay = config.window, config.distance.delay_span
+def _limits(config: Config, delay: Span) -> Limits:
+    window = config.window
     return Limits(
         window.capacity,
         window.min_records,

@@ -19,6 +19,7 @@ class Counts(Struct):
     duplicate: int = 0
     filtered: int = 0
     alerts: int = 0
+    lof_alerts: int = 0  # these are among `alerts`
 
 
 class Summary(Counts, kw_only=True):
@@ -56,7 +57,7 @@ class Pipeline:
         self.counts.read += len(batch) + len(rejects)
         self.counts.accepted += len(batch)
         self.counts.rejected += len(rejects)
-        raised = self._count(self.group.process(Batch(batch.columns, batch.origins)))
+        raised = self.count(self.group.process(Batch(batch.columns, batch.origins)))
         if not rejects:
             return raised
         pairs = zip(batch.rejected, rejects, strict=True)
@@ -65,7 +66,7 @@ class Pipeline:
 
     def finish(self) -> list[Raised]:
         """The events that the end of the input causes."""
-        return self._count(self.group.finish())
+        return self.count(self.group.finish())
 
     def summary(self) -> Summary:
         group, judging = self.group, self.group.judging
@@ -73,13 +74,15 @@ class Pipeline:
             *astuple(self.counts),
             late=group.clock.late,
             ahead=group.clock.ahead,
-            unjudged=judging.distance.unjudged if judging else 0,
+            unjudged=judging.distance.unjudged if judging and judging.distance else 0,
             clock_returns=group.clock_returns,
             window_capped=bool(judging and judging.capped),
-            radius=judging.distance.grid.radius if judging else None,
+            radius=judging.radius if judging else None,
             scales=dict(zip(group.config.features, group.extractor.scales, strict=False)),
         )
 
-    def _count(self, raised: list[Raised]) -> list[Raised]:
-        self.counts.alerts += sum(isinstance(event, Alert) for _, _, event in raised)
+    def count(self, raised: list[Raised]) -> list[Raised]:
+        detectors = [event.detector for _, _, event in raised if isinstance(event, Alert)]
+        self.counts.alerts += len(detectors)
+        self.counts.lof_alerts += detectors.count("lof")
         return raised

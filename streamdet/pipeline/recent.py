@@ -8,6 +8,7 @@ from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch
 
 _MERGE_BELOW = 4096
+_LONGEST_TEXT = 1000  # so that no event is too large for a sink
 
 
 class RecentRecords:
@@ -61,4 +62,4 @@ def record_ids(batch: Batch, id_field: str | None) -> list[str]:
 
 def texts(batch: Batch, field: str) -> list[str | None]:
     values = batch.texts(field).to_numpy(zero_copy_only=False).tolist()
-    return [(value and value.strip()) or None for value in values]
+    return [(value and value.strip()[:_LONGEST_TEXT]) or None for value in values]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamdet.core.batch import SECOND, Batch, Origin
-from streamdet.pipeline.config import Config, Distance, Window
+from streamdet.pipeline.config import Config, Distance, Lof, Window
 from streamdet.pipeline.group import Group
 
 _RECORDS = 6000
@@ -24,7 +24,12 @@ def rehearse(config: Config, kinds: Collection[str]) -> None:
     columns |= {f"number:{field}": rng.pareto(1, _RECORDS) for field in layout.numbers}
     columns |= {f"text:{field}": pa.array(numbers).cast(pa.string()) for field in layout.texts}
     batch = Batch(pa.record_batch(columns), [Origin("", "row")])
-    small = replace(config, window=Window("1h", 500, 200), distance=Distance(1.0, None, 0.99))
+    small = replace(
+        config,
+        window=Window("1h", 500, 200),
+        distance=Distance(1.0, None, 0.99),
+        lof=config.lof and Lof(5),
+    )
     group_log = logging.getLogger(Group.__module__)
     group_log.disabled = True
     try:
@@ -33,3 +38,6 @@ def rehearse(config: Config, kinds: Collection[str]) -> None:
             group.process(batch.slice(start, start + 1000))
     finally:
         group_log.disabled = False
+    if group.judging and group.judging.lof:  # a small slide takes paths of its own
+        group.process(batch.slice(0, 2))
+        group.finish()

@@ -5,20 +5,28 @@ from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.features.extractor import field_values, learn
 from streamdet.pipeline.checkpoint import Checkpoint
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.distance_detector import learn_radius
+from streamdet.pipeline.distance_detector import choose_radius
 from streamdet.pipeline.drift import BLOCK, DRIFTED, drift_factor
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.stored_rows import Rows, from_stored
 from streamdet.storage.pages import DamagedState
 
 
-def relearn(checkpoint: Checkpoint, config: Config) -> tuple[Group, str]:
+def relearn(checkpoint: Checkpoint, config: Config, fresh: bool) -> tuple[Group, str]:
     """The group to save, and what was done."""
+    if fresh:
+        return _restart(checkpoint, config, None, "as asked")
     saved, origins = checkpoint.saved(), Origins()
     if not saved or not saved.arrived:
         raise StreamdetError("the state holds no records yet, so there is nothing to learn from")
-    newest = checkpoint.records.read(saved.arrived - config.window.warmup_records, strict=False)
-    rows = from_stored((part for _, part in newest), config.layout, list(config.features), origins)
+    first = saved.arrived - config.window.warmup_records if saved.judging else 0
+    newest = [part for _, part in checkpoint.records.read(first, strict=False)]
+    rows = from_stored(newest, config.layout, list(config.features), origins)
+    if newest and not rows:
+        raise ConfigError(
+            "the features use a field that the stored records lack; check its spelling, or add "
+            "--fresh to drop those records and warm up again"
+        )
     try:
         group = checkpoint.restore(config, (), origins)
     except ConfigError:
@@ -32,10 +40,8 @@ def relearn(checkpoint: Checkpoint, config: Config) -> tuple[Group, str]:
         return _restart(checkpoint, config, _since_change(config, rows), "a feature has drifted")
     group.extractor.learnt = learn(group.extractor.learnt.starting_means, rows.values)
     points = group.extractor.points(rows.values)
-    # The group is only saved from here on, so its cells need not follow.
-    group.judging.distance.grid.radius = config.distance.radius or learn_radius(
-        config.distance, points
-    )
+    # The group is only saved from here on, so its detectors need not follow.
+    group.judging.radius = choose_radius(config.distance, points)
     kept = "the window and entity history are kept"
     return group, f"learnt from {len(points):,} records: {group.describe_learnt()}; {kept}"
 
@@ -59,8 +65,13 @@ def _since_change(config: Config, rows: Rows) -> Batch:
 def _restart(
     checkpoint: Checkpoint, config: Config, batch: Batch | None, why: str
 ) -> tuple[Group, str]:
-    group = Group(config, ())
+    group, saved = Group(config, ()), checkpoint.saved()
     checkpoint.follow(group)
-    group.prime([] if batch is None else [batch])
-    start = f"{why}, so the window and entity history start again from {group.arrived:,} records"
-    return group, f"{start}: {group.describe_learnt() if group.judging else 'warming up'}"
+    if batch is not None and saved and not saved.judging:
+        # These have not been judged yet, so they go back into the warm-up.
+        group.primed, group.warmup.target = saved.primed, max(group.warmup.target, len(batch) + 1)
+        group.process(batch)
+    elif batch is not None:
+        group.prime([batch])
+    start = f"{why}: the window and entity history start again from {group.arrived:,} records"
+    return group, f"{start}; {group.describe_learnt() if group.judging else 'warming up'}"

@@ -10,16 +10,24 @@ class Slides:
     def __init__(self, every: Span) -> None:
         self._every = every
         self.evaluated_arrivals = 0  # records that had arrived at the last slide
-        self.evaluated_end = 0  # and the end of the window then
+        self.evaluated_end = 0  # and the end of the distance window then
 
-    def next_in(self, first: int, starts: Ints, stamps: Ints, now: int) -> int | None:
+    def next_in(
+        self, first: int, starts: Ints, lof_starts: Ints | None, stamps: Ints, now: int
+    ) -> int | None:
         """How many records from number `first` on enter before the next slide, if it is among them.
 
-        `starts` are where the window begins as each enters, and `now` is the stream time before.
+        The starts are where the windows begin as each enters; `now` is the stream time before.
         """
         # No slide follows another at once, so a gap of any length causes one.
         skipped = int(first == self.evaluated_arrivals)
         due = skipped + int(np.searchsorted(starts[skipped:], self.evaluated_end, side="right"))
+        if lof_starts is not None:
+            due = min(
+                due,
+                skipped
+                + int(np.searchsorted(lof_starts[skipped:], self.evaluated_arrivals, "right")),
+            )
         if self._every.microseconds:
             period = (int(stamps[0]) if skipped else now) // self._every.microseconds
             due = min(due, int(np.searchsorted(stamps, (period + 1) * self._every.microseconds)))

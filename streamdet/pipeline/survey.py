@@ -12,37 +12,37 @@ from streamdet.pipeline.wording import iso_time
 
 
 class Survey:
-    def __init__(self, grid: SlidingGrid, recent: RecentRecords, digest: str) -> None:
+    def __init__(self, grid: SlidingGrid | None, recent: RecentRecords, digest: str) -> None:
         self._grid, self._recent, self._digest = grid, recent, digest
         self._colours: ColouredGrid | None = None
         self.standing = np.empty(0, np.int64)
         self.ids: dict[int, str] = {}  # of the standing outliers, which outlive their records
         self.last: Window | None = None
 
-    def slide(self, arrivals: int, now: int | None) -> Window:
-        grid = self._grid
-        size = grid.end - grid.start
-        needed = grid.threshold.at(size)
-        standing = grid.outliers() if size > needed else np.empty(0, np.int64)
+    def slide(self, arrivals: int, start: int, end: int, now: int | None) -> Window:
+        grid, size = self._grid, end - start
+        needed = grid.threshold.at(size) if grid else 0
+        standing = grid.outliers() if grid and size > needed else np.empty(0, np.int64)
         entered = np.setdiff1d(standing, self.standing, assume_unique=True)
         left = np.setdiff1d(self.standing, standing, assume_unique=True)
         entered_ids = self._recent.ids(entered)
         self.ids.update(zip(entered.tolist(), entered_ids, strict=True))
         self.standing = standing
-        if grid.dimensions <= MAX_GRID_DIMENSIONS:
+        if grid and grid.dimensions <= MAX_GRID_DIMENSIONS:
             if self._colours is None:
-                self._colours = ColouredGrid(grid.radius, grid.dimensions, grid.start)
-            self._colours.update(grid.start, grid.points(grid.start, grid.end), needed)
+                self._colours = ColouredGrid(grid.radius, grid.dimensions, start)
+            self._colours.update(start, grid.points(start, end), needed)
         event = Window(
             time=None if now is None else iso_time(now),
             records=arrivals,
             size=size,
-            waiting=arrivals - grid.end,
-            needed=needed,
+            waiting=arrivals - end,
+            needed=needed or None,
             cells=None if self._colours is None else self._colours.totals(),
             outliers=len(standing),
             entered=entered_ids,
             left=[self.ids.pop(number) for number in left.tolist()],
+            top=[],
             config=self._digest,
         )
         self.last = replace(event, entered=[], left=[])

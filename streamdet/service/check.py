@@ -17,6 +17,7 @@ from streamdet.service.http import Server
 from streamdet.service.intake import open_source
 from streamdet.service.status import Status
 from streamdet.sinks.outlet import SendError, open_outlet
+from streamdet.sources.files import Files
 from streamdet.storage.database import Database, StateInUse
 
 _PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
@@ -28,8 +29,8 @@ def check(config: Config) -> Iterator[str]:
     try:
         with closing(Database(Path(config.state.dir))) as database:
             pipeline = Engine(config, database, Origins()).pipeline
-            if not pipeline.group.arrived:
-                history_paths(config)
+            for path in [] if pipeline.group.arrived else history_paths(config):
+                next(iter(Files([path], config.layout, config.source.encoding)), None)
             yield f"state: ok, {pipeline.status}"
         if address := listen_address(config.http.listen):
             Server(address, Status(config)).server_close()

@@ -16,12 +16,15 @@ from streamdet.service.delivery import start_couriers, stop_couriers
 from streamdet.service.engine import ALWAYS_RAISED, Engine
 from streamdet.service.http import serving
 from streamdet.service.intake import open_source
+from streamdet.service.lof_worker import MAX_WAITING_SLIDES
 from streamdet.service.signals import Signals
 from streamdet.service.status import Status
+from streamdet.sources.live import LiveSource, Polled
 from streamdet.storage.database import Database
 from streamdet.storage.record_log import remove_stray_pages
 
 _POLL_SECONDS = 0.2
+_LOF_POLL_SECONDS = 0.02
 _DRAIN_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -44,22 +47,37 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
         if not config.sinks:
             log.warning("the config has no [[sink]], so alerts reach only the journal and metrics")
         log.info("started: %s", engine.pipeline.status)
+        stack.callback(lambda: engine.close())
         while not signals.stop:
             status.publish(engine)
             if signals.reload:
                 signals.reload = False
                 engine = _reload(engine, reread, database, origins, status)
-            if status.backlog_full:
-                time.sleep(_POLL_SECONDS)
-            elif polled := source.poll(_POLL_SECONDS):
-                began, end = time.monotonic(), engine.journal_end
-                saved = (courier.saved_number for courier in status.couriers)
-                engine.commit(polled, min(saved, default=end))
-                source.committed()
-                status.note_batch(engine, polled, time.monotonic() - began)
-                for courier in status.couriers if engine.journal_end > end else ():
-                    courier.wake.set()
+            paused = status.backlog_full or engine.waiting_slides >= MAX_WAITING_SLIDES
+            _advance(engine, None if paused else source, status)
         log.info("stopping: %s records read", f"{engine.pipeline.counts.read:,}")
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while engine.waiting_slides and time.monotonic() < deadline:
+            _advance(engine, None, status)
+
+
+def _advance(engine: Engine, source: LiveSource | None, status: Status) -> None:
+    """Commit what the source and the LOF detector have ready."""
+    engine.tend_lof()
+    wait = _LOF_POLL_SECONDS if engine.waiting_slides else _POLL_SECONDS
+    if not source:
+        time.sleep(wait)
+    polled = source.poll(wait) if source else None
+    if not polled and not engine.tend_lof():
+        return
+    began, end = time.monotonic(), engine.journal_end
+    polled = polled or Polled(None, {})
+    engine.commit(polled, min((courier.saved_number for courier in status.couriers), default=end))
+    for courier in status.couriers if engine.journal_end > end else ():
+        courier.wake.set()
+    if source:
+        source.committed()
+    status.note_batch(engine, polled, time.monotonic() - began)
 
 
 def _reload(
@@ -79,13 +97,14 @@ def _reload(
             raise ConfigError("a change to state.dir needs a restart")
         if config.layout != old.layout:
             raise ConfigError("a change to the fields that features use needs a restart")
-        engine = Engine(config, database, origins)
+        reloaded = Engine(config, database, origins)
     except StreamdetError as error:
         status.failed_reloads += 1
         log.error("kept the old config: %s", error)
         return engine
+    engine.close()
     if config.sinks != old.sinks:
         stop_couriers(status.couriers, _DRAIN_SECONDS)
         status.couriers = start_couriers(config.sinks, database)
     log.info("reloaded the config")
-    return engine
+    return reloaded

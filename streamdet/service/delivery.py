@@ -128,9 +128,12 @@ def start_couriers(sinks: Sequence[Sink], database: Database) -> list[Courier]:
     gone = saved.keys() - {sink.identity for sink in sinks}
     cursors = {}
     for sink in sinks:
-        replaced = [saved[name].number for name in gone if name.startswith(f"{sink.type}:")]
+        replaced = [saved[name].number for name in gone]
         start = min(replaced, default=Journal(database).end())
         cursors[sink.identity] = saved.get(sink.identity) or Cursor(start)
+    unsent = max((Journal(database).end() - saved[name].number for name in gone), default=0)
+    if unsent and cursors.keys() <= saved.keys():
+        log.warning("a sink was removed with up to %d events unsent", unsent)
     with database.transaction():
         database.save("sink", dict.fromkeys(gone) | cursors)
     seen: Counter[str] = Counter()

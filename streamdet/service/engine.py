@@ -15,6 +15,7 @@ from streamdet.core.events import DeadLetter, Drift, Raised, Reject, event_type
 from streamdet.pipeline.checkpoint import Checkpoint
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.pipeline import Counts, Pipeline
+from streamdet.service.lof_worker import LofWorker
 from streamdet.sources.files import Files
 from streamdet.sources.live import Polled
 from streamdet.sources.ordering import TimeOrder
@@ -32,10 +33,33 @@ class Engine:
         self.config, self._database, self._origins = config, database, origins
         self._checkpoint, self.journal = Checkpoint(database), Journal(database)
         counts = msgspec.convert(database.load("counts").get("", {}), Counts)
-        self.pipeline = Pipeline(self._checkpoint.restore(config, ALWAYS_RAISED, origins), counts)
+        self.pipeline = Pipeline(
+            self._checkpoint.restore(config, ALWAYS_RAISED, origins, defer_lof=True), counts
+        )
         self._journalled = {"alert", *(kind for sink in config.sinks for kind in sink.events)}
         self.journal_end = self.journal.end()
         self.committed_at = time.time()
+        self._lof: LofWorker | None = None
+
+    @property
+    def waiting_slides(self) -> int:
+        judging = self.pipeline.group.judging
+        return len(judging.lof.waiting) if judging and judging.lof else 0
+
+    def tend_lof(self) -> bool:
+        """Keep the LOF detector working; say whether it has results to commit."""
+        judging = self.pipeline.group.judging
+        if not judging or not judging.lof:
+            return False
+        self._lof = self._lof or LofWorker(judging.lof)
+        if judging.lof.busy:
+            self._lof.wake.set()
+        return self._lof.has_results
+
+    def close(self) -> None:
+        """Slides that LOF has not finished are in the checkpoint, and are done after a restart."""
+        if self._lof:
+            self._lof.stop()
 
     def prime(self) -> None:
         """Only new state is primed, and all at once, so that a crash leaves none of it."""
@@ -58,6 +82,8 @@ class Engine:
                 log.warning("%s", event.summary)
         if "dead_letter" in self._journalled:
             raised += _dead_letters(raised, polled)
+        if self._lof:
+            raised += self.pipeline.count(self._lof.collect())
         raised = [each for each in raised if event_type(each.event) in self._journalled]
         if not config.fields.time:  # rates then go by the wall clock
             raised = [each._replace(stamp=time.time_ns() // 1000) for each in raised]

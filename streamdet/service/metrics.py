@@ -30,16 +30,24 @@ class Metrics(Collector):
         now, source, couriers = status.now, status.source, status.couriers
         outcomes = {outcome: getattr(now.counts, outcome) for outcome in _OUTCOMES}
         cells = (now.slide and now.slide.cells) or dict.fromkeys(COLOURS, 0)
+        alerts = {
+            "distance": now.counts.alerts - now.counts.lof_alerts,
+            "lof": now.counts.lof_alerts,
+        }
         yield from (
             _metric("records_total", "Records read.", outcomes, "outcome"),
             _metric("late_records_total", "Records behind stream time.", now.late),
-            _metric("alerts_total", "Alerts raised.", {"distance": now.counts.alerts}, "detector"),
+            _metric("alerts_total", "Alerts raised.", alerts, "detector"),
             _metric("window_records", "Records in the window.", now.size),
             _metric("waiting_records", "Records that wait to join the window.", now.waiting),
             _metric(
                 "outliers", "Outliers at the last slide.", now.slide.outliers if now.slide else 0
             ),
             _metric("cells", "Non-empty cells at the last slide.", cells, "colour"),
+            _metric(
+                "lof_pruned_ratio", "Micro-clusters that the last slide ruled out.", now.lof_pruned
+            ),
+            _metric("lof_waiting_slides", "Slides that LOF has yet to finish.", now.waiting_slides),
             _metric("entities", "Entities whose history is held.", now.entities),
             _metric("stream_time_seconds", "Stream time, as a Unix time.", now.stream_time),
             _metric("warmup_progress_ratio", "1 once the warm-up has ended.", now.warmup),

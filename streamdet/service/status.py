@@ -35,6 +35,8 @@ class Snapshot:
     waiting: int = 0
     entities: int = 0
     slide: Window | None = None
+    lof_pruned: float = 0
+    waiting_slides: int = 0
     rejects_in_a_row: int = 0
     journal_end: int = 0
     committed_at: float = field(default_factory=time.time)
@@ -70,6 +72,8 @@ class Status:
             waiting=group.arrived - (judging.extent.end if judging else 0),
             entities=group.extractor.entity_count,
             slide=judging.survey.last if judging else None,
+            lof_pruned=judging.lof.pruned if judging and judging.lof else 0,
+            waiting_slides=engine.waiting_slides,
             rejects_in_a_row=pipeline.rejects_in_a_row,
             journal_end=engine.journal_end,
             committed_at=engine.committed_at,

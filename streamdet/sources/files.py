@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import logging
+import os
 import shutil
 import sys
 import tempfile
@@ -48,7 +49,7 @@ class Files:
 
     def __iter__(self) -> Generator[Batch, None, None]:
         for path in self._paths:
-            name = "stdin" if path == STDIN else path
+            name = "stdin" if path == STDIN else path_text(path)
             try:
                 yield from self._read(path, name)
             except StreamdetError as error:
@@ -111,6 +112,11 @@ class Files:
             if name in self._layout.keys:
                 raise ConfigError(f"no record has the field {name!r}; check its spelling")
             log.warning("no record has the field %r", name)
+
+
+def path_text(path: str) -> str:
+    """A file's name need not be UTF-8, but events must be."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def parser_for(head: bytes, layout: Layout) -> LineParser:

@@ -17,11 +17,13 @@ import msgspec
 
 from streamdet.core.batch import Layout, Origins
 from streamdet.core.errors import StreamdetError
+from streamdet.sources.files import path_text
 from streamdet.sources.followed_file import FollowedFile, Place, continues, fingerprint
 from streamdet.sources.live import Health, Polled
 
 _LOOK_SECONDS = 0.02
 _ROTATED_QUIET_SECONDS = 5  # a writer may still append to a file that was renamed
+_REMEMBER_SECONDS = 7 * 86_400
 _PREFIX = "file:"
 
 log = logging.getLogger(__name__)
@@ -39,10 +41,14 @@ class FileSource:
         self.health = Health()
         self._patterns, self._reading = patterns, (layout, encoding, origins)
         self._files: dict[str, FollowedFile] = {}
+        self._gone: dict[str, Place] = {}
         saved = [key for key in positions if key.startswith(_PREFIX)]
         for key in sorted(saved, key=lambda key: int(key.removeprefix(_PREFIX))):
             place = msgspec.convert(positions[key], Place)
-            self._files[key] = FollowedFile(place.path, place, *self._reading)
+            if place.gone_at:
+                self._gone[key] = place
+            else:
+                self._files[key] = FollowedFile(place.path, place, *self._reading)
         self._serial = max((int(key.removeprefix(_PREFIX)) for key in saved), default=0)
         self._changed: dict[str, Place | None] = {}
         self._unread: dict[str, int] = {}  # the files with something new, and their sizes
@@ -86,18 +92,30 @@ class FileSource:
                     self._unread[key] = status.st_size
         # Oldest first, which is the order in which their records were written.
         for path, status in sorted(found.values(), key=lambda new: (new[1].st_mtime_ns, new[0])):
-            self._serial += 1
-            key = f"{_PREFIX}{self._serial}"
-            self._files[key] = FollowedFile(path, Place(path, status.st_ino), *self._reading)
+            key, place = self._place_for(path, status.st_ino)
+            self._files[key] = FollowedFile(path, place, *self._reading)
             self._unread[key] = status.st_size
         self._measure_lag()
         # However many files there are, looking takes at most a tenth of the time.
         self._next_look = time.monotonic() + max(_LOOK_SECONDS, 10 * (time.monotonic() - began))
 
+    def _place_for(self, path: str, inode: int) -> tuple[str, Place]:
+        """A file that comes back, as when its folder is mounted late, goes on where it was."""
+        for key, place in list(self._gone.items()):
+            if time.time() - place.gone_at > _REMEMBER_SECONDS:
+                del self._gone[key]
+                self._changed[key] = None
+            elif (place.inode == inode or place.path == path_text(path)) and continues(path, place):
+                place.inode, place.gone_at = inode, 0
+                self._changed[key] = self._gone.pop(key)
+                return key, place
+        self._serial += 1
+        return f"{_PREFIX}{self._serial}", Place(path_text(path), inode)
+
     def _find(
         self, key: str, file: FollowedFile, found: dict[int, tuple[str, os.stat_result]]
     ) -> os.stat_result | None:
-        """Where a known file is now. One that is nowhere is forgotten."""
+        """Where a known file is now. One that is nowhere is set aside."""
         place = file.place
         if place.inode in found:
             path, status = found[place.inode]
@@ -116,6 +134,8 @@ class FileSource:
         if place.offset and os.path.exists(file.path):
             log.warning("%s was truncated or replaced; reading it from its start", file.path)
             self.health.restarts += 1
+        elif place.offset:
+            log.info("%s is gone; it was read up to line %d", file.path, place.line - 1)
         self._forget(key)
         return None
 
@@ -166,9 +186,11 @@ class FileSource:
         )
 
     def _forget(self, key: str) -> None:
-        self._files.pop(key).close()
+        file = self._files.pop(key)
+        file.close()
         self.health.problems.pop(key, None)
-        self._changed[key] = None
+        file.place.gone_at = time.time()
+        self._changed[key] = self._gone[key] = file.place
 
     def _take_changes(self) -> dict[str, Any]:
         changes, self._changed = msgspec.to_builtins(self._changed), {}

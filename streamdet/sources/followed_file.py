@@ -35,6 +35,7 @@ class Place(Struct):
     separator: str = ""  # "{" for JSON Lines
     whole: bool = False  # gzip or Parquet: `offset` is its size when it was opened
     finished: bool = False
+    gone_at: float = 0  # when the file was last found, once it no longer is
 
 
 def fingerprint(descriptor: int, place: Place) -> int:

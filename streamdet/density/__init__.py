@@ -1,0 +1,1 @@
+"""Local outlier factors, for a table or a sliding window."""

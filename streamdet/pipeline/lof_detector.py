@@ -1,0 +1,140 @@
+"""The LOF detector's part in the pipeline.
+
+It takes records and slides from an inbox and shares nothing else, so the daemon can run it on
+another thread and get the events that a replay gets.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamdet.core.arrays import LARGEST, Floats, Ints
+from streamdet.core.batch import Batch
+from streamdet.core.events import INFINITE, Raised, Ranked, Window
+from streamdet.core.ring import Ring
+from streamdet.density.sliding import SlidingLof
+from streamdet.features.extractor import Extractor
+from streamdet.pipeline.config import Config, Lof
+from streamdet.pipeline.explain import NEAREST_SHOWN, Explainer, Findings
+from streamdet.pipeline.recent import RecentRecords
+from streamdet.pipeline.wording import times_over
+
+
+class Slide(Struct):
+    """A slide that waits for its LOF."""
+
+    start: int
+    end: int
+    cause: int  # the record
+    stamp: int
+    first_live: int  # earlier records are history, and raise nothing
+    event: Window | None
+
+
+class Finished(NamedTuple):
+    raised: list[Raised]
+    alerted: list[int]  # the window's records that have had their alert
+    pruned: float
+
+
+class LofDetector:
+    def __init__(self, config: Config, settings: Lof, extractor: Extractor, first: int) -> None:
+        self._settings, self._extractor = settings, extractor
+        self._inbox: deque[Slide | tuple[Batch, Floats]] = deque()
+        # As of the last slide whose result was accepted:
+        self.waiting: deque[Slide] = deque()
+        self.alerted: list[int] = []
+        self.pruned = 0.0
+        # For `step` alone:
+        dimensions = len(config.features)
+        self._lof = SlidingLof(
+            settings.neighbors, settings.duplicates == "textbook", dimensions, first
+        )
+        self._values = Ring(np.empty((0, dimensions)), first=first)
+        self._recent = RecentRecords(config.fields.id, first)
+        self._explainer = Explainer(config, self._recent, extractor.learnt)
+        self._alerted: set[int] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._inbox)
+
+    def add(self, batch: Batch, values: Floats) -> None:
+        self._inbox.append((batch, values))
+
+    def request(self, slide: Slide) -> None:
+        self.waiting.append(slide)
+        self._inbox.append(slide)
+
+    def step(self) -> Finished | None:
+        """Deal with the next thing in the inbox."""
+        item = self._inbox.popleft()
+        if isinstance(item, Slide):
+            return self._evaluate(item)
+        batch, values = item
+        self._recent.append(batch, self._lof.locations.start)
+        row = self._values.grow(len(values), self._lof.locations.start)
+        self._values.columns[0][row : row + len(values)] = values
+        return None
+
+    def accept(self, finished: Finished) -> list[Raised]:
+        self.waiting.popleft()
+        self.alerted, self.pruned = finished.alerted, finished.pruned
+        return finished.raised
+
+    def catch_up(self) -> list[Raised]:
+        raised = []
+        while self.busy:
+            if finished := self.step():
+                raised += self.accept(finished)
+        return raised
+
+    def _evaluate(self, slide: Slide) -> Finished:
+        settings, lof = self._settings, self._lof
+        arrivals = self._values.columns[0][self._values.rows(lof.locations.end, slide.end)]
+        with np.errstate(over="ignore"):  # rounded, so that near-copies count as copies
+            points = np.rint(self._extractor.points(arrivals) / settings.resolution)
+        lof.slide(max(slide.start, lof.locations.start), np.clip(points, -LARGEST, LARGEST))
+        before = self.alerted if self._alerted is None else self._alerted
+        alerted = self._alerted = {number for number in before if number >= slide.start}
+        floor = -np.inf if slide.event else settings.min_score
+        numbers, scores = lof.top(settings.top + len(alerted), floor)
+        ranked = list(zip(numbers.tolist(), scores.tolist(), strict=True))
+        unalerted = [pair for pair in ranked if pair[0] not in alerted][: settings.top]
+        due = sorted(pair for pair in unalerted if pair[1] >= settings.min_score)
+        alerted.update(number for number, _ in due)
+        raised = []
+        if live := [pair for pair in due if pair[0] >= slide.first_live]:
+            findings = self._findings(*map(np.array, zip(*live, strict=True)))
+            values = self._values.columns[0][findings.numbers - self._values.base]
+            alerts = self._explainer.alerts(findings, values)
+            raised = [Raised(slide.cause, slide.stamp, alert) for alert in alerts]
+        if slide.event:
+            top = np.sort(numbers[: settings.top])
+            ids = dict(zip(top.tolist(), self._recent.ids(top), strict=True))
+            listed = [
+                Ranked(ids[number], min(score, INFINITE))
+                for number, score in ranked[: settings.top]
+            ]
+            raised.append(Raised(slide.cause, slide.stamp, replace(slide.event, top=listed)))
+        return Finished(raised, sorted(alerted), lof.pruned)
+
+    def _findings(self, numbers: Ints, scores: Floats) -> Findings:
+        nearest = np.full((len(numbers), NEAREST_SHOWN), -1)
+        distances, gaps, grounds = np.zeros(nearest.shape), [], []
+        for row, (number, score) in enumerate(zip(numbers.tolist(), scores.tolist(), strict=True)):
+            others, halves = self._lof.neighbourhood(number)
+            with np.errstate(over="ignore"):
+                lengths = np.sqrt((halves**2).sum(axis=1)) * (2 * self._settings.resolution)
+            closest = np.lexsort((-others, lengths))[:NEAREST_SHOWN]
+            nearest[row, : len(closest)], distances[row, : len(closest)] = (
+                others[closest],
+                lengths[closest],
+            )
+            gaps.append((abs(halves) / len(others)).sum(axis=0))
+            sparser = times_over(score) if score < np.inf else "infinitely"
+            grounds.append(f"; {sparser} more isolated than its {len(others):,} nearest records")
+        return Findings("lof", numbers, scores, grounds, np.array(gaps), nearest, distances)
