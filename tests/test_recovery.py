@@ -58,6 +58,7 @@ def test_restarts_between_any_batches_change_no_event(tmp_path, small_pages, see
         window={"length": length, "slide": slide, "warmup": 600, "min_records": 50},
         distance={"delay": delay},
         history={"max_entities": [25, 1000][seed // 4]},
+        **({"lof": {"neighbors": 8, "top": 2, "min_score": 2.0}} if seed % 3 else {}),
     )
     records = unruly_payments(rng, 7000)
     records[3000:] = [(time, card, amount * 100) for time, card, amount in records[3000:]]

@@ -184,11 +184,12 @@ def test_the_demo_catches_its_fraud_and_its_next_steps_work(tmp_path):
     shown = command("demo", cwd=tmp_path).stdout.decode()
     caught = re.findall(r"^a.*? +(\d+) +(\d+)$", shown, re.MULTILINE)
     assert caught == [("4", "0"), ("5", "0"), ("8", "0"), ("0", "4")]
-    assert "False alarms: 0 " in shown
+    false_alarms = int(re.search(r"False alarms: (\d+) among 70,000", shown)[1])
+    assert false_alarms < 20
     assert list(tmp_path.iterdir()) == []
     for line in shown.splitlines()[-2:]:
         result = command(*shlex.split(line)[1:], cwd=tmp_path)
-    assert len(alerted_ids := [event["record_id"] for event in result.events]) == 17
+    assert len(alerted_ids := {event["record_id"] for event in result.events}) == 17 + false_alarms
     assert all(record_id in shown for record_id in alerted_ids)
 
 

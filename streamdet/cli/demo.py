@@ -62,18 +62,25 @@ def demo(seed: int, save: Path | None) -> None:
         table = TableSink(consoles()[0], alerted.kinds, config.fields.entity)
         files = Files([str(folder / _PAYMENTS)], config.layout)
         replay(config, files, [table, alerted], time_order=True)
-    _score(dict(zip(traffic["id"].to_pylist(), traffic["fraud"].to_pylist(), strict=True)), alerted)
+    _score(traffic.select(["id", "card", "fraud"]).to_pylist(), alerted)
     _suggest_next(save)
 
 
-def _score(fraud_of: dict[str, str], alerted: _Alerted) -> None:
+def _score(payments: list[dict[str, str]], alerted: _Alerted) -> None:
     from streamdet.sources.traffic import FRAUDS
 
-    planted, caught = Counter(fraud_of.values()), Counter(map(fraud_of.get, alerted.record_ids))
+    flagged = [payment for payment in payments if payment["id"] in alerted.record_ids]
+    planted, caught = (
+        Counter(payment["fraud"] for payment in some) for some in (payments, flagged)
+    )
+    skewed = {payment["card"] for payment in payments if payment["fraud"] == "huge"}
+    echoes = sum(not payment["fraud"] and payment["card"] in skewed for payment in flagged)
     click.echo(f"\n{'planted fraud':<42}caught  missed")
     for kind, description in FRAUDS.items():
         click.echo(f"{description:<42}{caught[kind]:>6}{planted[kind] - caught[kind]:>8}")
     click.echo(f"\nFalse alarms: {caught['']} among {planted['']:,} honest payments.")
+    if echoes:
+        click.echo(f"{echoes} of them are on cards whose mean a huge fraud has thrown off.")
     click.echo("Fraud that looks like any other payment is no outlier, so it goes unseen.")
 
 

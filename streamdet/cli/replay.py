@@ -127,7 +127,9 @@ def _history(
 def summary_text(pipeline: "Pipeline", seconds: float) -> str:
     summary = pipeline.summary()
     always = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
-    counts = [name for name in ("late", "ahead", "unjudged") if getattr(summary, name)]
+    counts = [
+        name for name in ("lof_alerts", "late", "ahead", "unjudged") if getattr(summary, name)
+    ]
     text = ", ".join(f"{name} {getattr(summary, name):,}" for name in (*always, *counts))
     text += f" in {seconds:.1f} s"
     if reject := pipeline.first_reject:

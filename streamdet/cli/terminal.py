@@ -12,7 +12,7 @@ from streamdet.cli.text import printable
 from streamdet.core.events import Alert, Drift, Event, Raised, Reject, Window
 from streamdet.service.replay import Progress
 
-_HEADINGS = ("time (UTC)", "record", "entity", "score")
+_HEADINGS = ("time (UTC)", "record", "entity", "detector", "score")
 _LEAST_WIDTH_FOR_WHY = 70
 
 
@@ -44,17 +44,28 @@ class TableSink:
 
     def _row(self, event: Event) -> tuple[str, ...]:
         if isinstance(event, Reject):
-            return "", "", "", "", printable(f"rejected {event.place}: {event.reason}")
+            return "", "", "", "", "", printable(f"rejected {event.place}: {event.reason}")
         assert isinstance(event, Alert | Drift | Window)
         time = (event.time or "")[:19].replace("T", " ")
         if isinstance(event, Alert):
             entity = event.record.get(self._entity or "") or ""
             score = f"{event.score:.2f}" if event.score < 1000 else f"{event.score:.1e}"
-            return tuple(map(printable, (time, event.record_id, entity, score, event.summary)))
+            return tuple(
+                map(
+                    printable, (time, event.record_id, entity, event.detector, score, event.summary)
+                )
+            )
         if isinstance(event, Drift):
-            return time, "", "", "", printable(event.summary)
+            return time, "", "", "", "", printable(event.summary)
         change = f"{len(event.entered):,} entered, {len(event.left):,} left"
-        return time, "", "", "", f"window of {event.size:,}: {event.outliers:,} outliers, {change}"
+        return (
+            time,
+            "",
+            "",
+            "",
+            "",
+            f"window of {event.size:,}: {event.outliers:,} outliers, {change}",
+        )
 
 
 @contextmanager

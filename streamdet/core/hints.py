@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -33,5 +34,23 @@ def _shaped(_: Any, array: Any, sizes: Any) -> Any:
     return array(array, types.UniTuple(types.int64, array.ndim - 1)), emit
 
 
+def _prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """prefetch(array, row, column): start loading that element's cache line."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        address = cgutils.get_item_pointer(context, builder, array, view, values[1:])
+        word = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            function, [builder.bitcast(address, cgutils.voidptr_t), word(0), word(3), word(1)]
+        )
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.int64), emit
+
+
+prefetch = intrinsic(_prefetch)
 natural: Callable[[int], int] = intrinsic(_natural)
 shaped = intrinsic(_shaped)

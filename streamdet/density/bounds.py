@@ -61,7 +61,7 @@ def bound_leaves(
 
 def sparsest_leaves(tree: Tree, leaves: Ints, records: Floats, count: int) -> Ints:
     """The paper's guess at where outliers are: the leaves with the least for their volume."""
-    lower, upper = np.hsplit(tree.boxes[tree.leaves[leaves, NODE]], 2)
+    lower, upper = np.split(tree.boxes.take(tree.leaves[leaves, NODE], axis=0).T.copy(), 2)
     # In logarithms, since a volume overflows in many dimensions and a flat one is 0.
-    volume = np.log(upper / 2 - lower / 2 + 1e-300).sum(axis=1)
+    volume = np.log(upper / 2 - lower / 2 + 1e-300).sum(axis=0)
     return leaves[np.argpartition(np.log(records) - volume, min(count, len(leaves)) - 1)[:count]]

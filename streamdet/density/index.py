@@ -13,6 +13,7 @@ from streamdet.density.locations import Locations
 from streamdet.density.scores import Lookup, measure_reach, new_lookup, score_leaves
 from streamdet.density.search import new_scratch, repair
 from streamdet.density.tree import (
+    CHANGED,
     FRESH,
     LEAVES,
     LIVE,
@@ -23,7 +24,7 @@ from streamdet.density.tree import (
     insert,
 )
 
-_WORK_PER_THREAD = 20_000  # leaves times list length
+_WORK_PER_THREAD = 8000  # leaves times list length
 
 
 class Index:
@@ -68,7 +69,9 @@ class Index:
             return False
         self.slot_of[new] = slots
         self.lists.facts[self.slot_of[changed], WEIGHT] = counts[changed]
-        touched = np.flatnonzero(np.bincount(self.slot_of[changed] // LANES))
+        leaves, lanes = np.divmod(self.slot_of[changed], LANES)
+        np.add.at(tree.leaves[:, CHANGED], leaves, 1 << lanes)
+        touched = np.flatnonzero(tree.leaves[:, CHANGED])
         fit_boxes(tree, touched)
         # Before the departed leave their boxes, so that the lists which held them are found.
         reached = self._reached(touched)
@@ -101,14 +104,20 @@ class Index:
         """New lists change k-distances, these the densities around, and those the bounds around."""
         tree, lists = self.tree, self.lists
         self._occupied = self._per_node(tree.leaves[:, LIVE].astype(np.float64))
-        has_fresh = self._per_node(tree.leaves[:, FRESH].astype(np.float64))
+        has_changes = self._per_node(tree.leaves[:, CHANGED].astype(np.float64))
         self._share(
             lambda part: repair(
-                tree, lists, part, self._occupied, has_fresh, new_scratch(tree, lists), self._radii
+                tree,
+                lists,
+                part,
+                self._occupied,
+                has_changes,
+                new_scratch(tree, lists),
+                self._radii,
             ),
             leaves,
         )
-        tree.leaves[:, FRESH] = 0
+        tree.leaves[:, [FRESH, CHANGED]] = 0
         leaves = self._reached(leaves)
         self._share(
             lambda part: measure_reach(tree, lists, part, self.lookup(), self._extremes), leaves

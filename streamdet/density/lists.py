@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s
-from streamdet.core.hints import natural, shaped
+from streamdet.core.hints import natural, prefetch, shaped
 from streamdet.core.jit import inline
 
 WEIGHT, K_SQUARE, MEAN_REACH = range(3)
@@ -48,6 +48,14 @@ def fact(lists: Lists, slot: int, which: int) -> float:
 
 
 @inline
+def prefetch_list(lists: Lists, slot: int) -> None:
+    """The lists are too large for the cache, so their loading is overlapped with other work."""
+    for place in range(0, lists.slots.shape[1], 8):
+        prefetch(lists.squares, slot, place)
+        prefetch(lists.slots, slot, place)
+
+
+@inline
 def offer(lists: Lists, slot: int, other: int, square: float) -> None:
     """Put a location within the radius into a list. A full list gives up its farthest."""
     slots, squares = lists.slots[slot], lists.squares[slot]
@@ -67,12 +75,19 @@ def offer(lists: Lists, slot: int, other: int, square: float) -> None:
 
 
 @inline
-def drop_departed(lists: Lists, slot: int) -> None:
-    slots, squares, kept = lists.slots[slot], lists.squares[slot], 0
-    for place in range(lists.counts[slot, LENGTH]):
-        slots[kept], squares[kept] = slots[place], squares[place]
-        kept = natural(kept + (fact(lists, slots[place], WEIGHT) > 0))
-    lists.counts[slot, LENGTH] = kept
+def withdraw(lists: Lists, slot: int, other: int) -> None:
+    """Take a location out of a list, if it is there."""
+    slots, squares, length = (
+        lists.slots[slot],
+        lists.squares[slot],
+        natural(lists.counts[slot, LENGTH]),
+    )
+    found = length
+    for place in range(length):
+        found = place if slots[place] == other else found
+    for place in range(natural(found + 1), length):
+        slots[natural(place - 1)], squares[natural(place - 1)] = slots[place], squares[place]
+    lists.counts[slot, LENGTH] -= found < length
 
 
 @inline

@@ -14,7 +14,16 @@ from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
 from streamdet.core.lanes import LANES, at_most, first_lane, lane, splat
 from streamdet.core.metric import squared_distances
-from streamdet.density.lists import K_SQUARE, MEAN_REACH, SIZE, UNLISTED, WEIGHT, Lists, fact
+from streamdet.density.lists import (
+    K_SQUARE,
+    MEAN_REACH,
+    SIZE,
+    UNLISTED,
+    WEIGHT,
+    Lists,
+    fact,
+    prefetch_list,
+)
 from streamdet.density.search import copy_point, next_leaf
 from streamdet.density.tree import LIVE, NODES, Tree, sized_tree
 
@@ -96,6 +105,7 @@ def measure_reach(tree: Tree, lists: Lists, leaves: Ints, room: Lookup, extremes
         left, least, most, widest = tree.leaves[leaf, LIVE], np.inf, 0.0, -1.0
         while left:
             slot, left = natural(leaf * LANES + first_lane(left)), left & (left - 1)
+            prefetch_list(lists, min(slot + LANES, len(lists.slots) - 1))
             slots, squares = _neighbourhood(tree, lists, slot, room)
             count = fact(lists, slot, WEIGHT) - 1
             total, error = count * math.sqrt(fact(lists, slot, K_SQUARE)) if count else 0.0, 0.0

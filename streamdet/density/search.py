@@ -9,10 +9,10 @@ from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
 from streamdet.core.lanes import (
     LANES,
+    Lanes,
     at_most,
     first_lane,
     keep,
-    lane,
     lane_blocks,
     larger,
     largest,
@@ -31,13 +31,27 @@ from streamdet.density.lists import (
     UNLISTED,
     WEIGHT,
     Lists,
-    drop_departed,
     fact,
     kth_place,
     offer,
+    prefetch_list,
     settle_size,
+    withdraw,
 )
-from streamdet.density.tree import AXIS, FRESH, LEAF, LEFT, LIVE, NODE, NODES, Tree, sized_tree
+from streamdet.density.tree import (
+    AXIS,
+    CHANGED,
+    FRESH,
+    LEAF,
+    LEFT,
+    LIVE,
+    NODE,
+    NODES,
+    Tree,
+    sized_tree,
+)
+
+Pair = tuple[Lanes, Lanes]  # squares, and their slots
 
 
 class Scratch(NamedTuple):
@@ -46,16 +60,19 @@ class Scratch(NamedTuple):
     ranked: Floats  # (32, 2, a multiple of 32) per lane: sorted squares, and their slots
     limits: Floats  # (32,) per lane: the square beyond which nothing is wanted
     at_zero: Floats  # (32,) per lane: records of other locations whose square rounds to 0
+    squares: Floats  # (32,)
     points: Floats  # (32, d)
     stack: Ints
 
 
 def new_scratch(tree: Tree, lists: Lists) -> Scratch:
     vectors = lists.slots.shape[1] // LANES + 1
+    limits, at_zero, squares = lane_blocks(1, 3)[0]
     return Scratch(
         lane_blocks(LANES, 2 * vectors).reshape(LANES, 2, -1),
-        np.empty(LANES),
-        np.empty(LANES),
+        limits,
+        at_zero,
+        squares,
         np.empty((LANES, tree.blocks.shape[1] - 1)),
         np.empty(tree.sizes[NODES] + 1, np.int64),
     )
@@ -75,9 +92,8 @@ def next_leaf(
         node = natural(stack[depth])
         if not open_nodes[node]:
             continue
-        near = lanes & at_most(
-            squared_gaps_to_box(tree.blocks, leaf, tree.boxes[node]), load(limits, (0,))
-        )
+        gaps = squared_gaps_to_box(tree.blocks, leaf, tree.boxes[node])
+        near = lanes & at_most(gaps, load(limits, (0,)))
         if not near:
             continue
         if tree.links[node, LEAF] >= 0:
@@ -101,7 +117,7 @@ def repair(
     lists: Lists,
     leaves: Ints,
     occupied: Floats,
-    has_fresh: Floats,
+    has_changes: Floats,
     scratch: Scratch,
     radii: Floats,
 ) -> None:
@@ -111,46 +127,59 @@ def repair(
         leaf = natural(leaf)
         live = tree.leaves[leaf, LIVE]
         stale = tree.leaves[leaf, FRESH]
-        old = left = live & ~stale
+        left = live
         while left:
-            slot, left = natural(leaf * LANES + first_lane(left)), left & (left - 1)
-            drop_departed(lists, slot)
-        if old:
-            stale |= _take_arrivals(tree, lists, leaf, old, has_fresh, scratch)
-        while old:
-            at, old = first_lane(old), old & (old - 1)
-            slot = natural(leaf * LANES + at)
-            if lists.counts[slot, SIZE] == UNLISTED or not settle_size(lists, slot):
-                stale |= 1 << at
+            prefetch_list(lists, leaf * LANES + first_lane(left))
+            left &= left - 1
+        if live & ~stale:
+            shaken, piled = _take_changes(tree, lists, leaf, live & ~stale, has_changes, scratch)
+            stale |= piled
+            while shaken:
+                at, shaken = first_lane(shaken), shaken & (shaken - 1)
+                slot = natural(leaf * LANES + at)
+                if lists.counts[slot, SIZE] == UNLISTED or not settle_size(lists, slot):
+                    stale |= 1 << at
         if stale:
             _search(tree, lists, leaf, stale, occupied, scratch)
         radii[leaf] = largest(larger(keep(load(lists.radius, (leaf * LANES,)), live), splat(-1.0)))
 
 
 @inline
-def _take_arrivals(
-    tree: Tree, lists: Lists, leaf: int, lanes: int, has_fresh: Floats, scratch: Scratch
-) -> int:
-    """Offer new locations to the lists that they fall within. Returns the lanes to search anew."""
+def _take_changes(
+    tree: Tree, lists: Lists, leaf: int, lanes: int, has_changes: Floats, scratch: Scratch
+) -> tuple[int, int]:
+    """Enter arrivals and departures in the lists that they fall within.
+
+    Returns the lanes that any change reached, and those that an arrival is at distance 0 from.
+    """
     radius, point = lists.radius[leaf * LANES :], scratch.points[0][: tree.blocks.shape[1] - 1]
-    scratch.stack[0], depth, stale = 0, 1, 0
+    scratch.stack[0], depth, shaken, piled = 0, 1, 0, 0
     while True:
-        other, near, depth = next_leaf(tree, leaf, lanes, radius, has_fresh, scratch.stack, depth)
+        other, near, depth = next_leaf(tree, leaf, lanes, radius, has_changes, scratch.stack, depth)
         if not near:
-            return stale
-        fresh = tree.leaves[other, FRESH]
-        while fresh:
-            arrival, fresh = first_lane(fresh), fresh & (fresh - 1)
-            copy_point(tree, other, arrival, point)
+            return shaken, piled
+        changed = tree.leaves[other, CHANGED]
+        while changed:
+            source, changed = first_lane(changed), changed & (changed - 1)
+            copy_point(tree, other, source, point)
             squares = squared_distances(tree.blocks, leaf, point, np.inf)
-            stale |= near & at_most(squares, splat(0.0))
             hits = near & at_most(squares, load(radius, (0,)))
-            store(scratch.limits, (0,), squares)
-            while hits:
-                at, hits = first_lane(hits), hits & (hits - 1)
-                offer(
-                    lists, natural(leaf * LANES + at), other * LANES + arrival, scratch.limits[at]
-                )
+            shaken |= hits
+            if tree.leaves[other, FRESH] >> source & 1:
+                piled |= near & at_most(squares, splat(0.0))
+                store(scratch.squares, (0,), squares)
+                while hits:
+                    at, hits = natural(first_lane(hits)), hits & (hits - 1)
+                    offer(
+                        lists,
+                        natural(leaf * LANES + at),
+                        other * LANES + source,
+                        scratch.squares[at],
+                    )
+            elif not tree.leaves[other, LIVE] >> source & 1:
+                while hits:
+                    at, hits = first_lane(hits), hits & (hits - 1)
+                    withdraw(lists, natural(leaf * LANES + at), other * LANES + source)
 
 
 @inline
@@ -177,14 +206,14 @@ def _search(
                 tree.blocks, other, scratch.points[at][:dimensions], limits[at]
             )
             hits = live & at_most(squares, splat(limits[at])) & ~((other == leaf) << at)
+            piled = hits & at_most(squares, splat(0.0))
             if hits:
-                while hits:
-                    hit, hits = first_lane(hits), hits & (hits - 1)
-                    if lane(squares, hit) > 0:
-                        _rank(ranked, at, lane(squares, hit), other * LANES + hit)
-                    else:
-                        scratch.at_zero[at] += fact(lists, other * LANES + hit, WEIGHT)
+                store(scratch.squares, (0,), squares)
+                _rank(ranked, at, scratch.squares, hits & ~piled, other * LANES)
                 limits[at] = min(ranked[at, 0, last], LARGEST)
+            while piled:
+                hit, piled = first_lane(piled), piled & (piled - 1)
+                scratch.at_zero[at] += fact(lists, other * LANES + hit, WEIGHT)
         while True:
             other, near, depth = next_leaf(
                 tree, leaf, lanes, limits, occupied, scratch.stack, depth
@@ -197,16 +226,30 @@ def _search(
 
 
 @inline
-def _rank(ranked: Floats, at: int, square: float, slot: int) -> None:
-    """Insert into a sorted list, without a branch: a lane keeps its own or takes the one before."""
-    new, before, slots_before = splat(square), splat(0.0), splat(0.0)
-    for first in range(0, ranked.shape[2], LANES):
-        squares, slots = load(ranked, (at, 0, first)), load(ranked, (at, 1, first))
-        moved = shifted(before, squares)
-        displaced = select(at_most(moved, new), splat(slot), shifted(slots_before, slots))
-        store(ranked, (at, 0, first), smaller(squares, larger(moved, new)))
-        store(ranked, (at, 1, first), select(at_most(squares, new), slots, displaced))
-        before, slots_before = squares, slots
+def _rank(ranked: Floats, at: int, squares: Floats, hits: int, first_slot: int) -> None:
+    """Insert a leaf's `hits` into a lane's sorted list, whose first vector stays in registers."""
+    head = load(ranked, (at, 0, 0)), load(ranked, (at, 1, 0))
+    while hits:
+        hit, hits = natural(first_lane(hits)), hits & (hits - 1)
+        new, before = (splat(squares[hit]), splat(first_slot + hit)), head
+        head = _inserted((splat(0.0), splat(0.0)), head, new)
+        for first in range(LANES, ranked.shape[2], LANES):
+            part = load(ranked, (at, 0, first)), load(ranked, (at, 1, first))
+            merged, before = _inserted(before, part, new), part
+            store(ranked, (at, 0, first), merged[0])
+            store(ranked, (at, 1, first), merged[1])
+    store(ranked, (at, 0, 0), head[0])
+    store(ranked, (at, 1, 0), head[1])
+
+
+@inline
+def _inserted(before: Pair, part: Pair, new: Pair) -> Pair:
+    """Without a branch: each lane keeps its own, takes the new one, or takes the one before it."""
+    moved = shifted(before[0], part[0])
+    displaced = select(at_most(moved, new[0]), new[1], shifted(before[1], part[1]))
+    return smaller(part[0], larger(moved, new[0])), select(
+        at_most(part[0], new[0]), part[1], displaced
+    )
 
 
 @inline

@@ -55,7 +55,7 @@ class SlidingLof:
         left = np.flatnonzero(index.tree.leaves[:, LIVE])
         total, records = len(left), np.bitwise_count(index.tree.leaves[left, LIVE]).astype(float)
         visiting = sparsest_leaves(index.tree, left, records, min(count, total // 16 + 1))
-        left = np.setdiff1d(left, visiting, assume_unique=True)
+        left = np.delete(left, np.searchsorted(left, visiting))
         left = left[np.argsort(-index.bounds[left])]
         by_slot = np.empty(len(weights))
         best, threshold, step = np.empty(0, np.int64), floor, max(count, total // 32)

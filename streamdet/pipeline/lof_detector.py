@@ -4,6 +4,7 @@ It takes records and slides from an inbox and shares nothing else, so the daemon
 another thread and get the events that a replay gets.
 """
 
+import logging
 from collections import deque
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from streamdet.pipeline.config import Config, Lof
 from streamdet.pipeline.explain import NEAREST_SHOWN, Explainer, Findings
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.wording import times_over
+
+log = logging.getLogger(__name__)
 
 
 class Slide(Struct):
@@ -56,6 +59,7 @@ class LofDetector:
         self._values = Ring(np.empty((0, dimensions)), first=first)
         self._recent = RecentRecords(config.fields.id, first)
         self._explainer = Explainer(config, self._recent, extractor.learnt)
+        self._told_too_few = False
         self._alerted: set[int] | None = None
 
     @property
@@ -98,6 +102,12 @@ class LofDetector:
         with np.errstate(over="ignore"):  # rounded, so that near-copies count as copies
             points = np.rint(self._extractor.points(arrivals) / settings.resolution)
         lof.slide(max(slide.start, lof.locations.start), np.clip(points, -LARGEST, LARGEST))
+        if not lof.index and not self._told_too_few:
+            self._told_too_few = True
+            log.warning(
+                "no LOF alerts while the window has no more than %d distinct locations",
+                settings.neighbors,
+            )
         before = self.alerted if self._alerted is None else self._alerted
         alerted = self._alerted = {number for number in before if number >= slide.start}
         floor = -np.inf if slide.event else settings.min_score

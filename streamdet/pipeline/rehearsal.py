@@ -30,14 +30,12 @@ def rehearse(config: Config, kinds: Collection[str]) -> None:
         distance=Distance(1.0, None, 0.99),
         lof=config.lof and Lof(5),
     )
-    group_log = logging.getLogger(Group.__module__)
-    group_log.disabled = True
+    logging.disable(logging.WARNING)  # what happens here is no news
     try:
         group = Group(small, kinds)
         for start in range(0, _RECORDS, 1000):
             group.process(batch.slice(start, start + 1000))
-    finally:
-        group_log.disabled = False
-    if group.judging and group.judging.lof:  # a small slide takes paths of its own
-        group.process(batch.slice(0, 2))
+        group.process(batch.slice(0, 2))  # a small slide takes paths of its own
         group.finish()
+    finally:
+        logging.disable(logging.NOTSET)

@@ -39,11 +39,11 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
             stack.enter_context(serving(address, status))
         remove_stray_pages(database)
         engine = Engine(config, database, origins)
+        rehearse(config, ALWAYS_RAISED)
         engine.prime()
         source = stack.enter_context(open_source(config, origins, database.load("position")))
         status.source, status.couriers = source.health, start_couriers(config.sinks, database)
         stack.callback(lambda: stop_couriers(status.couriers, _DRAIN_SECONDS))
-        rehearse(config, ALWAYS_RAISED)
         if not config.sinks:
             log.warning("the config has no [[sink]], so alerts reach only the journal and metrics")
         log.info("started: %s", engine.pipeline.status)
