@@ -87,8 +87,10 @@ def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=
         def watch():
             with (daemon.folder / "out.jsonl").open("rb") as file:
                 file.seek(0, os.SEEK_END)
+                rest = b""
                 while not done.wait(0.001):
-                    for alert in map(json.loads, file.readlines()):
+                    *lines, rest = (rest + file.read()).split(b"\n")
+                    for alert in map(json.loads, lines):
                         if alert["detector"] == "distance":
                             seen[int(alert["record_id"])] = time.perf_counter()
 
@@ -108,7 +110,7 @@ def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=
         done.set()
         watcher.join()
     delays = [(moment - sent[number]) * 1e3 for number, moment in seen.items() if number >= warm]
-    assert len(delays) > 500
+    assert len(delays) > 0.8 * per_second * seconds / 201
     middle, high = np.percentile(delays, [50, 99])
     print(f"| latency, {label}, p50 / p99 | | {middle:.0f} / {high:.0f} ms | | p99 under 50 ms |")
 

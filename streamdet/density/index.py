@@ -10,14 +10,15 @@ from streamdet.core.lanes import LANES
 from streamdet.density.bounds import bound_leaves, mark_reached
 from streamdet.density.lists import WEIGHT, empty_lists
 from streamdet.density.locations import Locations
+from streamdet.density.repair import repair
 from streamdet.density.scores import Lookup, measure_reach, new_lookup, score_leaves
-from streamdet.density.search import new_scratch, repair
+from streamdet.density.search import new_scratch
 from streamdet.density.tree import (
-    CHANGED,
     FRESH,
     LEAVES,
     LIVE,
     NODES,
+    Tree,
     build_tree,
     fit_boxes,
     fold_up,
@@ -47,7 +48,7 @@ class Index:
         self._extremes = np.zeros((3, leaves))
         self.bounds = np.zeros(leaves)
         self._unbounded = np.zeros(leaves, np.bool_)
-        self._refresh(self.leaves)
+        self._refresh(self.leaves, tree)
 
     @property
     def leaves(self) -> Ints:
@@ -69,16 +70,15 @@ class Index:
             return False
         self.slot_of[new] = slots
         self.lists.facts[self.slot_of[changed], WEIGHT] = counts[changed]
-        leaves, lanes = np.divmod(self.slot_of[changed], LANES)
-        np.add.at(tree.leaves[:, CHANGED], leaves, 1 << lanes)
-        touched = np.flatnonzero(tree.leaves[:, CHANGED])
+        rows = np.column_stack([self._locations.points(changed), self.slot_of[changed]])
+        touched = np.flatnonzero(np.bincount(self.slot_of[changed] // LANES))
         fit_boxes(tree, touched)
         # Before the departed leave their boxes, so that the lists which held them are found.
         reached = self._reached(touched)
         leaves, lanes = np.divmod(self.slot_of[gone], LANES)
         np.subtract.at(tree.leaves[:, LIVE], leaves, 1 << lanes)
         self.slot_of[gone] = -1
-        self._refresh(reached)
+        self._refresh(reached, build_tree(rows, spare=0))
         return True
 
     def update_bounds(self) -> None:
@@ -100,24 +100,23 @@ class Index:
     def lookup(self) -> Lookup:
         return new_lookup(self.tree, self._occupied)
 
-    def _refresh(self, leaves: Ints) -> None:
+    def _refresh(self, leaves: Ints, changes: Tree) -> None:
         """New lists change k-distances, these the densities around, and those the bounds around."""
         tree, lists = self.tree, self.lists
         self._occupied = self._per_node(tree.leaves[:, LIVE].astype(np.float64))
-        has_changes = self._per_node(tree.leaves[:, CHANGED].astype(np.float64))
         self._share(
             lambda part: repair(
                 tree,
                 lists,
                 part,
                 self._occupied,
-                has_changes,
-                new_scratch(tree, lists),
+                changes,
+                new_scratch(tree, changes, lists),
                 self._radii,
             ),
             leaves,
         )
-        tree.leaves[:, [FRESH, CHANGED]] = 0
+        tree.leaves[:, FRESH] = 0
         leaves = self._reached(leaves)
         self._share(
             lambda part: measure_reach(tree, lists, part, self.lookup(), self._extremes), leaves

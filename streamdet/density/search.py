@@ -1,4 +1,4 @@
-"""Finds and repairs neighbour lists, for all the locations of a leaf in one walk of the tree."""
+"""Finds neighbour lists, for all the locations of a leaf in one walk of the tree."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,14 @@ import numpy as np
 
 from streamdet.core.arrays import LARGEST, Floats, Ints
 from streamdet.core.hints import natural
-from streamdet.core.jit import inline, kernel
+from streamdet.core.jit import inline
 from streamdet.core.lanes import (
     LANES,
     Lanes,
     at_most,
     first_lane,
-    keep,
     lane_blocks,
     larger,
-    largest,
     load,
     select,
     shifted,
@@ -33,22 +31,16 @@ from streamdet.density.lists import (
     Lists,
     fact,
     kth_place,
-    offer,
-    prefetch_list,
     settle_size,
-    withdraw,
 )
 from streamdet.density.tree import (
     AXIS,
-    CHANGED,
-    FRESH,
     LEAF,
     LEFT,
     LIVE,
     NODE,
     NODES,
     Tree,
-    sized_tree,
 )
 
 Pair = tuple[Lanes, Lanes]  # squares, and their slots
@@ -65,7 +57,7 @@ class Scratch(NamedTuple):
     stack: Ints
 
 
-def new_scratch(tree: Tree, lists: Lists) -> Scratch:
+def new_scratch(tree: Tree, changes: Tree, lists: Lists) -> Scratch:
     vectors = lists.slots.shape[1] // LANES + 1
     limits, at_zero, squares = lane_blocks(1, 3)[0]
     return Scratch(
@@ -74,15 +66,15 @@ def new_scratch(tree: Tree, lists: Lists) -> Scratch:
         at_zero,
         squares,
         np.empty((LANES, tree.blocks.shape[1] - 1)),
-        np.empty(tree.sizes[NODES] + 1, np.int64),
+        np.empty(max(tree.sizes[NODES], changes.sizes[NODES]) + 1, np.int64),
     )
 
 
 @inline
 def next_leaf(
-    tree: Tree, leaf: int, lanes: int, limits: Floats, open_nodes: Floats, stack: Ints, depth: int
+    tree: Tree, leaf: int, lanes: int, limits: Floats, occupied: Floats, stack: Ints, depth: int
 ) -> tuple[int, int, int]:
-    """Go on with a walk of the nodes that are open and within the `limits` of a leaf's `lanes`.
+    """Go on with a walk of the nodes that are occupied and within the `limits` of a leaf's `lanes`.
 
     Returns the next leaf, the lanes that it matters to (none at the end), and the stack's depth.
     """
@@ -90,7 +82,7 @@ def next_leaf(
     while depth:
         depth = natural(depth - 1)
         node = natural(stack[depth])
-        if not open_nodes[node]:
+        if not occupied[node]:
             continue
         gaps = squared_gaps_to_box(tree.blocks, leaf, tree.boxes[node])
         near = lanes & at_most(gaps, load(limits, (0,)))
@@ -111,79 +103,8 @@ def copy_point(tree: Tree, leaf: int, at: int, point: Floats) -> None:
         point[axis] = tree.blocks[leaf, axis, at]
 
 
-@kernel
-def repair(
-    tree: Tree,
-    lists: Lists,
-    leaves: Ints,
-    occupied: Floats,
-    has_changes: Floats,
-    scratch: Scratch,
-    radii: Floats,
-) -> None:
-    """Bring these leaves' lists and k-distances up to date, and note each one's largest radius."""
-    tree = sized_tree(tree)
-    for leaf in leaves:
-        leaf = natural(leaf)
-        live = tree.leaves[leaf, LIVE]
-        stale = tree.leaves[leaf, FRESH]
-        left = live
-        while left:
-            prefetch_list(lists, leaf * LANES + first_lane(left))
-            left &= left - 1
-        if live & ~stale:
-            shaken, piled = _take_changes(tree, lists, leaf, live & ~stale, has_changes, scratch)
-            stale |= piled
-            while shaken:
-                at, shaken = first_lane(shaken), shaken & (shaken - 1)
-                slot = natural(leaf * LANES + at)
-                if lists.counts[slot, SIZE] == UNLISTED or not settle_size(lists, slot):
-                    stale |= 1 << at
-        if stale:
-            _search(tree, lists, leaf, stale, occupied, scratch)
-        radii[leaf] = largest(larger(keep(load(lists.radius, (leaf * LANES,)), live), splat(-1.0)))
-
-
 @inline
-def _take_changes(
-    tree: Tree, lists: Lists, leaf: int, lanes: int, has_changes: Floats, scratch: Scratch
-) -> tuple[int, int]:
-    """Enter arrivals and departures in the lists that they fall within.
-
-    Returns the lanes that any change reached, and those that an arrival is at distance 0 from.
-    """
-    radius, point = lists.radius[leaf * LANES :], scratch.points[0][: tree.blocks.shape[1] - 1]
-    scratch.stack[0], depth, shaken, piled = 0, 1, 0, 0
-    while True:
-        other, near, depth = next_leaf(tree, leaf, lanes, radius, has_changes, scratch.stack, depth)
-        if not near:
-            return shaken, piled
-        changed = tree.leaves[other, CHANGED]
-        while changed:
-            source, changed = first_lane(changed), changed & (changed - 1)
-            copy_point(tree, other, source, point)
-            squares = squared_distances(tree.blocks, leaf, point, np.inf)
-            hits = near & at_most(squares, load(radius, (0,)))
-            shaken |= hits
-            if tree.leaves[other, FRESH] >> source & 1:
-                piled |= near & at_most(squares, splat(0.0))
-                store(scratch.squares, (0,), squares)
-                while hits:
-                    at, hits = natural(first_lane(hits)), hits & (hits - 1)
-                    offer(
-                        lists,
-                        natural(leaf * LANES + at),
-                        other * LANES + source,
-                        scratch.squares[at],
-                    )
-            elif not tree.leaves[other, LIVE] >> source & 1:
-                while hits:
-                    at, hits = first_lane(hits), hits & (hits - 1)
-                    withdraw(lists, natural(leaf * LANES + at), other * LANES + source)
-
-
-@inline
-def _search(
+def search_leaf(
     tree: Tree, lists: Lists, leaf: int, lanes: int, occupied: Floats, scratch: Scratch
 ) -> None:
     ranked, limits, dimensions = scratch.ranked, scratch.limits, tree.blocks.shape[1] - 1

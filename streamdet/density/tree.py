@@ -28,8 +28,7 @@ from streamdet.core.lanes import (
 )
 
 LEFT, PARENT, AXIS, LEAF = range(4)  # a node's links; the right child is the left plus one
-# A leaf's node; and its lanes that are in use, that are new, and whose records have changed.
-NODE, LIVE, FRESH, CHANGED = range(4)
+NODE, LIVE, FRESH = range(3)  # a leaf's node, and its lanes that are in use and that are new
 NODES, LEAVES = range(2)
 NONE = -1
 _FULL = 2**LANES - 1
@@ -39,7 +38,7 @@ _TOP_PARTS = 8
 
 class Tree(NamedTuple):
     blocks: Floats  # (leaves, d + 1, 32); the last row is each location's entry
-    leaves: Ints  # (leaves, 4)
+    leaves: Ints  # (leaves, 3)
     links: Ints  # (nodes, 4); children come after their parent
     cuts: Floats  # (nodes,) values above go right
     boxes: Floats  # (nodes, 2d)
@@ -53,7 +52,7 @@ def sized_tree(tree: Tree) -> Tree:
     dimensions = len(tree.axes) or natural(tree.blocks.shape[1] - 1)
     return Tree(
         shaped(tree.blocks, (dimensions + 1, LANES)),
-        shaped(tree.leaves, (4,)),
+        shaped(tree.leaves, (3,)),
         shaped(tree.links, (4,)),
         tree.cuts,
         shaped(tree.boxes, (2 * dimensions,)),
@@ -101,7 +100,7 @@ def build_tree(rows: Floats, spare: float) -> Tree:
     leaves = len(middles) + 1 + int(spare * (len(middles) + 32))
     tree = Tree(
         lane_blocks(leaves, dimensions + 1),
-        np.zeros((leaves, 4), np.int64),
+        np.zeros((leaves, 3), np.int64),
         np.full((2 * leaves, 4), NONE),
         np.zeros(2 * leaves),
         np.empty((2 * leaves, 2 * dimensions)),
