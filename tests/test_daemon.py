@@ -70,7 +70,7 @@ def test_metrics_are_there_from_the_start_and_follow_the_stream(daemon):
 
 def test_many_scrapes_leave_no_threads_or_files_behind(daemon):
     before = daemon.start().until_ready().metrics()
-    for _ in range(1000):
+    for _ in range(10_000):
         assert daemon.get("/metrics")[0] == 200
     daemon.until(lambda: daemon.metrics()["process_open_fds"] <= before["process_open_fds"])
     assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) < 20
@@ -291,4 +291,8 @@ def test_check_tries_everything_and_sends_nothing(daemon, web):
     daemon.configure(sinks=webhook(web, 'secret = "${NOT_SET}"'))
     assert check() == (2, "error: c.toml: the environment variable NOT_SET is not set\n")
     daemon.configure(settings=SETTINGS.replace('"amount"', '"merchant"'))
-    assert "none of the first records" in check()[1]
+    assert "none of the first records can be read" in check()[1]
+    daemon.configure()
+    (daemon.folder / "in" / "a.csv").unlink()
+    daemon.append("a.jsonl", messages(payments(1))[0].replace(b"card", b"pan") + b"\n")
+    assert "none of the first records has the field 'card'" in check()[1]

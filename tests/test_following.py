@@ -140,7 +140,7 @@ def test_a_file_that_is_away_for_a_while_is_not_read_again(follower):
 
 
 def test_a_file_with_other_columns_is_a_problem_and_stops_no_other(follower, caplog):
-    follower.write("a.log", "id,y\n" + "a,1\n" * 1200)
+    follower.write("a.log", "id,y\na,1\n")
     follower.write("b.log", "id,x\nb,1\n")
     assert follower.new() == ["b"]
     assert "no column 'x'" in str(follower.source.health.problems)

@@ -108,6 +108,10 @@ class Batch:
     def texts(self, field: str) -> pa.StringArray:
         return self.columns[f"text:{field}"]
 
+    def blank_fields(self, fields: Sequence[str]) -> list[str]:
+        """Those of these text fields that no record has."""
+        return [field for field in fields if self.texts(field).null_count == len(self) > 0]
+
     def slice(self, start: int, end: int) -> "Batch":
         last = end + (end == len(self))
         rejected = [

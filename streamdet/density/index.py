@@ -57,11 +57,8 @@ class Index:
     def update(self, changed: Ints) -> bool:
         """Follow a change in these entries' counts, unless a new index would be cheaper."""
         tree, counts = self.tree, self._locations.counts
-        self.slot_of = (
-            np.pad(self.slot_of, (0, len(counts) - len(self.slot_of)), constant_values=-1)
-            if len(counts) > len(self.slot_of)
-            else self.slot_of
-        )
+        if more := len(counts) - len(self.slot_of):
+            self.slot_of = np.append(self.slot_of, np.full(more, -1))
         new, gone = changed[self.slot_of[changed] < 0], changed[counts[changed] == 0]
         slots, held = np.empty(len(new), np.int64), np.count_nonzero(counts)
         if len(new) + len(gone) > held // 2 or held < 6 * tree.sizes[LEAVES]:

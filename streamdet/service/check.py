@@ -58,6 +58,8 @@ def _check_source(config: Config) -> str:
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
             batch = (polled := source.poll(0.2)) and polled.batch
             if batch is not None and len(batch):
+                for field in batch.blank_fields(config.layout.keys):
+                    raise StreamdetError(f"none of the first records has the field {field!r}")
                 read = len(batch) + len(batch.rejected)
                 return f"ok, {len(batch):,} of the first {read:,} records can be read"
             if batch is not None and batch.rejected:

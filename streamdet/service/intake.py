@@ -37,7 +37,8 @@ def open_source(
             yield files
         return
 
-    from streamdet.sources.kafka import KafkaSource, TopicWatch
+    from streamdet.sources.kafka import KafkaSource
+    from streamdet.sources.kafka_watch import TopicWatch
 
     watch, stopped = TopicWatch(source), threading.Event()
 

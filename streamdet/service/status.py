@@ -89,6 +89,9 @@ class Status:
             row = batch.rejected[0]
             place = f"{batch.origins[row.origin].name}:{row.position}"
             log.warning("rejected %d, the first at %s: %s", len(batch.rejected), place, row.reason)
+        blank = batch.blank_fields(engine.config.layout.keys)
+        if blank and self._may_notice("blank"):
+            log.warning("records without %r are judged without any history", blank[0])
         if not engine.pipeline.group.judging and self._may_notice("warm-up"):
             log.info("%s", engine.pipeline.status)
 

@@ -38,7 +38,7 @@ class KafkaOutlet(Outlet):
         return mark
 
     def check(self) -> None:
-        self.send([], {}, print)
+        self.send([], {}, lambda mark: None)
 
     def close(self) -> None:
         producer, self._producer = self._producer, None

@@ -108,6 +108,8 @@ class FollowedFile:
         first_line = parser.line = place.line
         rows, used = parser.parse(text, final or len(data) == MAX_LINE_BYTES)
         if not used:
+            if isinstance(parser, CsvParser) and not parser.header:
+                parser.parse(text, final=True)  # says what is missing; the header may yet come
             return None, []
         if used < len(text):  # a quoted field is still open
             whole = start + sum(map(len, data[start:].splitlines(True)[: parser.line - first_line]))

@@ -5,130 +5,30 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, KafkaTimeoutError, UnknownTopicOrPartitionError
+from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import KafkaError
 
 from streamdet.core.batch import Layout, Origins
 from streamdet.core.errors import StreamdetError
-from streamdet.core.kafka import connection_faults
 from streamdet.sources.avro import AvroReader
 from streamdet.sources.kafka_merge import Merge, message_print
+from streamdet.sources.kafka_watch import (
+    CONNECTING,
+    TIMEOUT_MS,
+    TopicWatch,
+    describe_fault,
+    offsets_at,
+    open_consumer,
+)
 from streamdet.sources.live import Health, Polled
 from streamdet.sources.spec import Source
 
 _POLL_RECORDS = 10_000
 _MOST_HELD = 10_000  # per partition
-_TIMEOUT_MS = 3000
 _BUSY_WAIT_SECONDS = 0.002
-_CONNECTING = "the broker has not answered yet"
 _PATIENCE_SECONDS = 10  # for a partition whose backlog does not arrive
 
 log = logging.getLogger(__name__)
-
-
-def _consumer(source: Source, group: str | None = None) -> KafkaConsumer:
-    return KafkaConsumer(
-        group_id=group,
-        enable_auto_commit=False,
-        auto_offset_reset="none",
-        isolation_level="read_committed",
-        fetch_max_wait_ms=100,
-        **source.client_options(),
-    )
-
-
-def _offsets_at(client: KafkaConsumer, moment: int, ends: dict[Any, int]) -> dict[Any, int]:
-    """Each partition's first offset stamped at or after `moment`, or else its end."""
-    found = client.offsets_for_times(dict.fromkeys(ends, max(0, moment // 1000)), _TIMEOUT_MS)
-    return {key: min(end, found[key].offset) if found[key] else end for key, end in ends.items()}
-
-
-def _describe(source: Source, error: Exception) -> str:
-    if isinstance(error, StreamdetError):
-        return str(error)
-    cause = connection_faults.explain(error)
-    return f"cannot read the topic {source.topic!r} at {source.bootstrap_servers}: {cause}"
-
-
-class TopicWatch:
-    """Asks for the partitions' ends and commits offsets, on a connection of its own.
-
-    To a consumer, an outage looks like an idle topic; and a commit would wait behind its fetch.
-    """
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._client: KafkaConsumer | None = None
-        self.ends: dict[int, int] = {}
-        self.problem: str | None = _CONNECTING
-        self.outages = 0
-        self.was_missing = False
-        self.final = False  # nothing past the ends is wanted
-        self.to_commit: dict[int, int] = {}
-        self._committed: dict[int, int] = {}
-
-    def refresh(self) -> None:
-        try:
-            client = self._client or self._connect()
-            client.end_offsets(list(client.assignment()), _TIMEOUT_MS)
-            numbers = client.partitions_for_topic(self._source.topic)
-            partitions = [TopicPartition(self._source.topic, number) for number in numbers]
-            ends = client.end_offsets(partitions, _TIMEOUT_MS)
-            self.ends = {partition.partition: end for partition, end in ends.items()}
-            self.problem = None
-        except (KafkaError, OSError, StreamdetError) as error:
-            self.outages += 1
-            self.problem = _describe(self._source, error)
-            self.close()
-
-    def _connect(self) -> KafkaConsumer:
-        """A client that follows the topic. Asking it for an unknown topic would have no timeout."""
-        connection_faults.latest = None
-        client = self._client = _consumer(self._source, self._source.group)
-        first = [TopicPartition(self._source.topic, 0)]
-        client.assign(first)
-        try:
-            client.end_offsets(first, _TIMEOUT_MS)
-        except (KafkaTimeoutError, UnknownTopicOrPartitionError):
-            if connection_faults.latest:
-                raise
-            self.was_missing = True
-            raise StreamdetError(
-                f"the topic {self._source.topic!r} does not exist, or is not available"
-            ) from None
-        return client
-
-    def end_at(self, moment: int) -> None:
-        """Lower the ends to the first messages stamped at or after `moment`."""
-        ends = {
-            TopicPartition(self._source.topic, number): end for number, end in self.ends.items()
-        }
-        self.ends = {
-            key.partition: end for key, end in _offsets_at(self._client, moment, ends).items()
-        }
-
-    def commit(self) -> None:
-        """Only lag tools read these, so a failure is no more than a warning."""
-        offsets = self.to_commit
-        if self._client and self._source.group and offsets != self._committed:
-            self._committed = offsets
-            try:
-                self._client.commit(
-                    {
-                        TopicPartition(self._source.topic, number): OffsetAndMetadata(
-                            offset, "", -1
-                        )
-                        for number, offset in offsets.items()
-                    },
-                    _TIMEOUT_MS,
-                )
-            except KafkaError as error:
-                log.warning("could not commit offsets to %r: %s", self._source.group, error)
-
-    def close(self) -> None:
-        if self._client:
-            self._client.close(timeout_ms=_TIMEOUT_MS)
-        self._client, self._committed = None, {}
 
 
 class KafkaSource:
@@ -178,7 +78,7 @@ class KafkaSource:
             # After an error in a fetch the consumer spins, so it is replaced.
             self.close()
             self._retry_at = time.monotonic() + 1
-            self._note_problem(_describe(self._source, error))
+            self._note_problem(describe_fault(self._source, error))
             return None
         self._note_problem(None)
         return self._hand_over()
@@ -188,7 +88,7 @@ class KafkaSource:
 
     def close(self) -> None:
         if self._client:
-            self._client.close(timeout_ms=_TIMEOUT_MS)
+            self._client.close(timeout_ms=TIMEOUT_MS)
         self._client, self._fetched = None, {}
         self._merge.clear()
 
@@ -196,11 +96,11 @@ class KafkaSource:
         return TopicPartition(self._source.topic, number)
 
     def _connect(self) -> KafkaConsumer:
-        client = self._client = _consumer(self._source)
+        client = self._client = open_consumer(self._source)
         partitions = [self._partition(number) for number in sorted(self._watch.ends)]
         client.assign(partitions)
-        firsts = client.beginning_offsets(partitions, _TIMEOUT_MS)
-        ends = client.end_offsets(partitions, _TIMEOUT_MS)
+        firsts = client.beginning_offsets(partitions, TIMEOUT_MS)
+        ends = client.end_offsets(partitions, TIMEOUT_MS)
         # A partition or topic that appears later is new, and is read whole.
         fresh = not self._positions and not self._watch.was_missing
         starts = self._first_offsets(client, firsts, ends) if fresh else firsts
@@ -224,7 +124,7 @@ class KafkaSource:
         start = self._source.start_time
         if start is None:
             return ends if self._source.start == "latest" else firsts
-        return _offsets_at(client, start, ends)
+        return offsets_at(client, start, ends)
 
     def _move(self, number: int, offset: int, **more: int) -> None:
         self._positions[number] = {"next": offset, **more}
@@ -269,7 +169,7 @@ class KafkaSource:
                 if message_print(message) != place["print"]:
                     partition = self._partition(number)
                     self._restart(
-                        number, client.beginning_offsets([partition], _TIMEOUT_MS)[partition]
+                        number, client.beginning_offsets([partition], TIMEOUT_MS)[partition]
                     )
                     self._fetched[number] = self._positions[number]["next"]
                     client.seek(partition, self._fetched[number])
@@ -286,7 +186,7 @@ class KafkaSource:
             self._waiting_since.pop(number, None)
         # Offsets have gaps, so only the consumer knows that nothing more lies before the end.
         for number in self._behind() - fetched.keys():
-            position = client.position(self._partition(number), _TIMEOUT_MS) or 0
+            position = client.position(self._partition(number), TIMEOUT_MS) or 0
             self._fetched[number] = max(self._fetched[number], position)
 
     def _behind(self) -> set[int]:
@@ -313,4 +213,4 @@ class KafkaSource:
                 log.info("reading the topic %r", self._source.topic)
         elif self.health.problems.get("kafka") != problem:
             self.health.problems["kafka"] = problem
-            log.log(logging.DEBUG if problem == _CONNECTING else logging.WARNING, "%s", problem)
+            log.log(logging.DEBUG if problem == CONNECTING else logging.WARNING, "%s", problem)

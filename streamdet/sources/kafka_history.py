@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from streamdet.core.batch import Batch, Layout, Origins
 from streamdet.core.errors import StreamdetError
-from streamdet.sources.kafka import KafkaSource, TopicWatch
+from streamdet.sources.kafka import KafkaSource
+from streamdet.sources.kafka_watch import TopicWatch
 from streamdet.sources.spec import Source, parse_time
 
 _PATIENCE_SECONDS = 30
