@@ -99,10 +99,10 @@ def colours(points, radius, least):
 
 def lof(points, k, duplicates="distinct"):
     """Every record's local outlier factor, or none if there are too few."""
-    places = np.unique(points + 0.0, axis=0)
+    squares = np.array([squared_distances(points, point) for point in points])
+    places = points[[number for number, row in enumerate(squares) if row[:number].all()]]
     if len(places if duplicates == "distinct" else points) <= k:
         return np.empty(0)
-    squares = np.array([squared_distances(points, point) for point in points])
     k_squares, neighbours = np.empty(len(points)), []
     for number, point in enumerate(points):
         if duplicates == "distinct":

@@ -6,7 +6,8 @@ import oracle
 import pytest
 import streams
 from daemons import SETTINGS, alerts_in, traffic
-from support import MARCH, as_csv, command, config_with, payments, run_pipeline
+from support import MARCH, STREAMDET, as_csv, command, config_with, payments, run_pipeline
+from test_recovery import run_with_restarts
 
 from streamdet.pipeline.config_file import parse_config
 
@@ -121,6 +122,42 @@ from streamdet.service.lof_worker import LofWorker
 LofWorker._run = lambda self: threading.Event().wait()
 main()
 """
+
+
+def test_turning_lof_off_and_on_loses_no_slide_and_repeats_no_alert(daemon):
+    header, *rows = as_csv(traffic(3000)).splitlines(keepends=True)
+    daemon.append("a.csv", header)
+    stalled = [sys.executable, "-c", STALLED]
+    stages = [
+        (0, 2000, LOF, STREAMDET),
+        (2000, 2500, LOF, stalled),
+        (2500, 2510, "", STREAMDET),
+        (2510, 3000, LOF, STREAMDET),
+    ]
+    for first, end, lof, launcher in stages:
+        daemon.configure(settings=SETTINGS + lof)
+        daemon.append("a.csv", "".join(rows[first:end]))
+        daemon.start(launcher).until_read(end)
+        daemon.stop(signal.SIGKILL if launcher is stalled else signal.SIGTERM)
+    events = daemon.events()
+    assert [e["records"] for e in events if e["type"] == "window"] == list(range(1000, 3001, 250))
+    assert len(set(by_lof(events))) == len(by_lof(events)) > 10
+
+
+def test_lof_turned_on_under_a_delay_scores_its_own_window(tmp_path):
+    settings = {
+        "window": {"length": "3h", "slide": "900s", "warmup": 500},
+        "distance": {"delay": 500},
+    }
+    records, with_lof = traffic(3001), config_with(**settings, lof={"neighbors": 10})
+    run_with_restarts(tmp_path, config_with(**settings), records, [(0, 3000)], None)
+    first = next(
+        e
+        for e in run_with_restarts(tmp_path, with_lof, records, [(3000, 3001)], None)
+        if "top" in e
+    )
+    unbroken = [e for e in run_pipeline(with_lof, records, kinds=BOTH)[0] if "top" in e]
+    assert (first["records"], first["top"]) == (3000, unbroken[-2]["top"])
 
 
 def test_lof_holds_up_no_alert_and_skips_no_slide_after_a_crash(daemon):

@@ -7,6 +7,8 @@ from streamdet.core.jit import kernel
 from streamdet.core.ring import Ring
 from streamdet.core.table import ISSUED, Table, claim, empty_table, per_entry, release, with_room
 
+_NOUGHT = 2.0**-539  # smaller values, and -0.0, are one location: their differences square to 0
+
 
 class Locations:
     """Each distinct location has an entry number, and a count of the records there."""
@@ -38,7 +40,9 @@ class Locations:
         entries = self._entries.columns[0][row : row + len(arrivals)]
         self._table = with_room(self._table, len(arrivals))
         self.counts = per_entry(self.counts, self._table)
-        _claim(self._table, (arrivals + 0.0).view(np.int64), entries)  # -0.0 is 0.0
+        _claim(
+            self._table, np.where(abs(arrivals) < _NOUGHT, 0.0, arrivals).view(np.int64), entries
+        )
         _count(entries, 1, self.counts)
         return np.flatnonzero(self.counts != per_entry(before, self._table))
 

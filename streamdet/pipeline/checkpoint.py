@@ -15,7 +15,7 @@ from msgspec import Struct
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch, Origins
 from streamdet.core.errors import ConfigError
-from streamdet.core.events import Window
+from streamdet.core.events import Raised, Window
 from streamdet.features.extractor import Learnt
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import choose_radius
@@ -36,7 +36,7 @@ class SavedJudging(Struct):
     first: int  # the oldest record that is needed
     start: int
     end: int
-    lof_start: int
+    lof_start: int | None
     lof_waiting: list[Slide]
     lof_alerted: list[int]
     evaluated_arrivals: int
@@ -68,6 +68,8 @@ class Checkpoint:
         self._pending: list[tuple[int, pa.RecordBatch]] = []
         self._history_at = 0
         self._standing: object = None  # the outliers last saved
+        self._lof_alerted: list[int] = []  # kept while LOF is off, so that none alerts again
+        self.unfinished: list[Raised] = []  # the slides that waited for a LOF that is now off
 
     def saved(self) -> SavedGroup | None:
         return msgspec.convert(self._database.load("group").get(self._name), SavedGroup | None)
@@ -91,7 +93,7 @@ class Checkpoint:
         for first, records in pending:
             if first == 0:
                 self.records.clear()
-                self._history_at = 0
+                self._history_at, self._lof_alerted = 0, []
             self.records.append(first, records)
         judging = self._save_judging(group, group.judging, retain) if group.judging else None
         saved = SavedGroup(
@@ -120,9 +122,9 @@ class Checkpoint:
             judging.oldest_needed,
             judging.extent.start,
             judging.extent.end,
-            judging.lof_extent.start if judging.lof else judging.extent.start,
+            judging.lof_extent.start if judging.lof else None,
             list(judging.lof.waiting) if judging.lof else [],
-            judging.lof.alerted if judging.lof else [],
+            judging.lof.alerted if judging.lof else self._lof_alerted,
             judging.slides.evaluated_arrivals,
             judging.slides.evaluated_end,
             self._history_at,
@@ -172,6 +174,11 @@ class Checkpoint:
             judging.lof.alerted = saved.lof_alerted
             for slide in saved.lof_waiting:
                 judging.lof.request(slide)
+        else:
+            self._lof_alerted = saved.lof_alerted
+            self.unfinished = [
+                Raised(s.cause, s.stamp, s.event) for s in saved.lof_waiting if s.event
+            ]
         judging.slides.note(saved.evaluated_arrivals, saved.evaluated_end)
         judging.drift.factors, judging.drift.drifting = saved.drift, saved.drifting
         judging.survey.ids = dict(self._database.load("outliers").get(self._name, []))

@@ -83,13 +83,22 @@ class Judging:
         return [event._replace(record=len(batch) - 1) for event in raised]
 
     def resume(
-        self, batch: Batch, stamps: Ints, values: Floats, start: int, end: int, lof_start: int
+        self,
+        batch: Batch,
+        stamps: Ints,
+        values: Floats,
+        start: int,
+        end: int,
+        lof_start: int | None,
     ) -> None:
         """Take back the stored records, of which those numbered [start, end) were the window."""
         self._take_in(batch, values)
         self.stamp = int(stamps[-1])
         self.extent.restore(stamps.astype(np.float64), start, end)
-        self.lof_extent.restore(stamps.astype(np.float64), lof_start, self.extent.arrived)
+        if lof_start is None:  # LOF was off
+            self.lof_extent.trace(len(batch), stamps.astype(np.float64))
+        else:
+            self.lof_extent.restore(stamps.astype(np.float64), lof_start, self.extent.arrived)
         self.drift.resume(self.extent.arrived, values)
         if self.distance:
             self.distance.grid.move(start, end)

@@ -50,7 +50,7 @@ class Engine:
         """Keep the LOF detector working; say whether it has results to commit."""
         judging = self.pipeline.group.judging
         if not judging or not judging.lof:
-            return False
+            return bool(self._checkpoint.unfinished)
         self._lof = self._lof or LofWorker(judging.lof)
         if judging.lof.busy:
             self._lof.wake.set()
@@ -82,6 +82,9 @@ class Engine:
                 log.warning("%s", event.summary)
         if "dead_letter" in self._journalled:
             raised += _dead_letters(raised, polled)
+        if unfinished := self._checkpoint.unfinished:
+            log.warning("LOF was turned off with %d slides not yet scored", len(unfinished))
+            raised, self._checkpoint.unfinished = unfinished + raised, []
         if self._lof:
             raised += self.pipeline.count(self._lof.collect())
         raised = [each for each in raised if event_type(each.event) in self._journalled]
