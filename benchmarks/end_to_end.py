@@ -104,6 +104,9 @@ def speed(data: Path, scratch: Path, rows=2_000_000):
 def memory(data: Path, scratch: Path):
     print("| Rows | Order | Seconds | Peak MB |\n|---|---|---|---|")
     table = handbook(data)
+    run(
+        replay_command(write_repeated(table, 200_000, scratch / "long.csv"), CONFIG, scratch)
+    )  # compiles
     shuffled = table.take(np.random.default_rng(0).permutation(len(table)))
     for order, source in [("in time order", table), ("unsorted", shuffled)]:
         for rows in (2_000_000, 20_000_000):
