@@ -25,7 +25,8 @@ class Follower:
             layout = Layout(("x",), ("id",)).settled()
             patterns = [str(self.folder / "*.log"), str(self.folder / "*.whole")]
             self.source = FileSource(patterns, layout, "utf-8", Origins(), self.positions)
-        polled = self.source.poll(0.01)
+        self.source._next_look = 0  # on a busy machine it would not look again so soon
+        polled = self.source.poll(0)
         if polled:
             self.positions = {k: v for k, v in (self.positions | polled.positions).items() if v}
         return polled
@@ -46,7 +47,6 @@ class Follower:
 
 @pytest.fixture(params=[False, True], ids=["running", "restarting"])
 def follower(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(follow, "_LOOK_SECONDS", 0)
     monkeypatch.setattr(followed_file, "_SETTLE_SECONDS", 0)
     made = Follower(tmp_path, request.param)
     yield made
