@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from streamdet.core.arrays import Floats, Ints
@@ -123,6 +124,13 @@ class Batch:
 
     def take(self, rows: Ints) -> "Batch":
         return Batch(self.columns.take(rows), self.origins)
+
+    def numbered_in(self, origins: Origins) -> "Batch":
+        """The same batch, with its origins as `origins` numbers them."""
+        numbers = np.array([origins.number(origin) for origin in self.origins], np.int32)
+        columns = self.columns.set_column(0, "origin", numbers[self.columns["origin"].to_numpy()])
+        rejected = [row._replace(origin=int(numbers[row.origin])) for row in self.rejected]
+        return Batch(columns, origins, rejected)
 
     @staticmethod
     def join(batches: "Sequence[Batch]") -> "Batch":

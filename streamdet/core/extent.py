@@ -45,9 +45,9 @@ class Extent:
         """Take in `count` records; return the (start, end) that each one's arrival leads to."""
         held = _NO_STAMPS
         if self.timed:
-            row = self._stamps.grow(count, self.start)
+            assert stamps is not None
+            self._stamps.append(stamps, self.start)
             held = self._stamps.columns[0]
-            held[row : row + count] = stamps
         limits = self.limits if delayed else Limits(*self.limits[:3])
         ranges = np.empty((count, 2), np.int64)
         self.start, self.end = _trace(
@@ -58,8 +58,7 @@ class Extent:
 
     def restore(self, stamps: Floats, start: int, end: int) -> None:
         """Take in stored records, whose window was [start, end)."""
-        row = self._stamps.grow(len(stamps), self.start)
-        self._stamps.columns[0][row : row + len(stamps)] = stamps
+        self._stamps.append(stamps, self.start)
         self.start, self.end, self.arrived = start, end, self.arrived + len(stamps)
 
     def lower_stamps(self, latest: float) -> None:

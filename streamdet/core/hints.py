@@ -9,6 +9,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
+def unrolled_axes(dimensions: int) -> tuple[int, ...]:
+    """A tuple's length is part of its type, so this gives a few dimensions kernels of their own."""
+    return tuple(range(dimensions)) if dimensions <= 3 else ()
+
+
 def _natural(_: Any, index: Any) -> Any:
     """natural(index): an index that is not negative, so it needs no wrap-around code."""
 

@@ -27,6 +27,11 @@ class Ring:
         self.end += count
         return self.end - count - self.base
 
+    def append(self, values: NDArray[Any], keep_from: int) -> None:
+        """`grow` a ring of one column by these values."""
+        row = self.grow(len(values), keep_from)
+        self.columns[0][row : row + len(values)] = values
+
     def fits(self, count: int) -> bool:
         """Whether `count` more records would leave every row where it is."""
         return self.end + count + _ALIGNMENT <= self.base + len(self.columns[0])

@@ -12,7 +12,7 @@ import numpy as np
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.cores import on_all_cores
 from streamdet.core.cutting import PROBES, choose_cut, separate
-from streamdet.core.hints import natural, shaped
+from streamdet.core.hints import natural, shaped, unrolled_axes
 from streamdet.core.jit import inline, kernel
 from streamdet.core.lanes import (
     LANES,
@@ -27,7 +27,7 @@ from streamdet.core.lanes import (
     splat,
 )
 
-LEFT, PARENT, AXIS, LEAF = range(4)  # a node's links; the right child is the left plus one
+LEFT, AXIS, LEAF = range(3)  # a node's links; the right child is the left plus one
 NODE, LIVE, FRESH = range(3)  # a leaf's node, and its lanes that are in use and that are new
 NODES, LEAVES = range(2)
 NONE = -1
@@ -39,7 +39,7 @@ _TOP_PARTS = 8
 class Tree(NamedTuple):
     blocks: Floats  # (leaves, d + 1, 32); the last row is each location's entry
     leaves: Ints  # (leaves, 3)
-    links: Ints  # (nodes, 4); children come after their parent
+    links: Ints  # (nodes, 3); children come after their parent
     cuts: Floats  # (nodes,) values above go right
     boxes: Floats  # (nodes, 2d)
     sizes: Ints  # nodes and leaves in use
@@ -53,7 +53,7 @@ def sized_tree(tree: Tree) -> Tree:
     return Tree(
         shaped(tree.blocks, (dimensions + 1, LANES)),
         shaped(tree.leaves, (3,)),
-        shaped(tree.links, (4,)),
+        shaped(tree.links, (3,)),
         tree.cuts,
         shaped(tree.boxes, (2 * dimensions,)),
         tree.sizes,
@@ -64,7 +64,7 @@ def sized_tree(tree: Tree) -> Tree:
 def build_tree(rows: Floats, spare: float) -> Tree:
     """`rows` are (n, d + 1): distinct locations and their entries. They are put into Z-order."""
     count, dimensions = len(rows), rows.shape[1] - 1
-    axes = tuple(range(dimensions)) if dimensions <= 3 else ()
+    axes = unrolled_axes(dimensions)
     # A cut is filed under the row where its right side begins: its axis, value, and row range.
     splits = np.empty((count + 1, 4))
     splits[:, 0] = NONE
@@ -101,7 +101,7 @@ def build_tree(rows: Floats, spare: float) -> Tree:
     tree = Tree(
         lane_blocks(leaves, dimensions + 1),
         np.zeros((leaves, 3), np.int64),
-        np.full((2 * leaves, 4), NONE),
+        np.full((2 * leaves, 3), NONE),
         np.zeros(2 * leaves),
         np.empty((2 * leaves, 2 * dimensions)),
         np.array([1, 0]),
@@ -172,7 +172,6 @@ def _branch(tree: Tree, node: int, axis: int, cut: float) -> int:
     left: int = tree.sizes[NODES]
     tree.sizes[NODES] += 2
     tree.links[node, LEFT], tree.links[node, AXIS], tree.links[node, LEAF] = left, axis, NONE
-    tree.links[left, PARENT] = tree.links[left + 1, PARENT] = node
     tree.cuts[node] = cut
     return left
 

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s
-from streamdet.core.hints import natural, shaped
+from streamdet.core.hints import natural, shaped, unrolled_axes
 from streamdet.core.jit import inline
 from streamdet.core.lanes import LANES
 from streamdet.core.ring import Ring
 
 UNJUDGED = -0.5  # a proof that has always expired, and is no outlier's
 HOMELESS = -1
-_UNROLLED = 3
 
 
 class Records(NamedTuple):
@@ -38,7 +37,7 @@ def record_ring(dimensions: int, first: int) -> Ring:
 
 def view_records(ring: Ring) -> Records:
     points, homes, proof, support = ring.columns
-    axes = tuple(range(points.shape[1])) if points.shape[1] <= _UNROLLED else ()
+    axes = unrolled_axes(points.shape[1])
     return Records(
         points, homes, proof, support, np.full(len(proof) // LANES + LANES, UNJUDGED), axes
     )

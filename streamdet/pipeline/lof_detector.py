@@ -80,8 +80,7 @@ class LofDetector:
             return self._evaluate(item)
         batch, values = item
         self._recent.append(batch, self._lof.locations.start)
-        row = self._values.grow(len(values), self._lof.locations.start)
-        self._values.columns[0][row : row + len(values)] = values
+        self._values.append(values, self._lof.locations.start)
         return None
 
     def accept(self, finished: Finished) -> list[Raised]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import closing
 
 import msgspec
-import numpy as np
 
 from streamdet.core.batch import Batch, Origins
 from streamdet.core.errors import ConfigError
@@ -120,9 +119,7 @@ class Engine:
     def _adopt(self, batch: Batch) -> Batch:
         """Renumber a history file's origins, and save what came before to keep memory flat."""
         self._checkpoint.save(self.pipeline.group, self.config.state.retain_records)
-        numbers = np.array([self._origins.number(origin) for origin in batch.origins], np.int32)
-        renumbered = numbers[batch.columns["origin"].to_numpy()]
-        return Batch(batch.columns.set_column(0, "origin", renumbered), self._origins)
+        return batch.numbered_in(self._origins)
 
 
 def history_paths(config: Config) -> list[str]:

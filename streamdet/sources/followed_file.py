@@ -151,19 +151,13 @@ class FollowedFile:
             last = max(positions[-1:].tolist() + [row.position for row in batch.rejected[-1:]])
             if last >= place.line:
                 batch = batch.slice(int(np.searchsorted(positions, place.line)), len(batch))
-                origin = self._origin(batch.origins[0].unit)
-                rejected = [
-                    row._replace(origin=origin)
-                    for row in batch.rejected
-                    if row.position >= place.line
-                ]
-                columns = batch.columns.set_column(
-                    0, "origin", np.full(len(batch), origin, np.int32)
-                )
+                origin = Origin(place.path, batch.origins[0].unit)
+                rejected = [row for row in batch.rejected if row.position >= place.line]
+                batch = Batch(batch.columns, [origin], rejected).numbered_in(self._origins)
                 self._whole, place.line = whole, last + 1
-                return Batch(columns, self._origins, rejected), [b""] * len(rejected)
+                return batch, [b""] * len(rejected)
         place.finished = True
         return None, []
 
-    def _origin(self, unit: str = "line") -> int:
-        return self._origins.number(Origin(self.place.path, unit))
+    def _origin(self) -> int:
+        return self._origins.number(Origin(self.place.path, "line"))
