@@ -162,5 +162,5 @@ def all_rows(data: Path, scratch: Path):
     print("| Measure | Baseline | streamdet | Ratio | Target |\n|---|---|---|---|---|", flush=True)
     rate(scratch)
     latency(scratch, "distance", DEFAULT_CONFIG)
-    latency(scratch, "with LOF", WITH_LOF)
+    latency(scratch, "with LOF and audits", WITH_LOF + "[audit]\nevery = 10000\n")
     restart(scratch)

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import batch
 import end_to_end
 import live
 import lof
@@ -16,6 +17,10 @@ BENCHMARKS = {
     "replay-memory": end_to_end.memory,
     "quality": end_to_end.quality,
     "lof": lof.all_rows,
+    "batch": batch.against_tree,
+    "algorithms": batch.algorithms,
+    "cell-disk": batch.on_disk,
+    "large-scan": batch.large,
     "daemon": live.all_rows,
 }
 

@@ -41,7 +41,7 @@ def demo(seed: int, save: Path | None) -> None:
 
     import pyarrow.csv
 
-    from streamdet.cli.terminal import TableSink, consoles
+    from streamdet.cli.terminal import TableSink
     from streamdet.pipeline.config_file import load_config
     from streamdet.service.replay import replay
     from streamdet.sources.files import Files
@@ -59,7 +59,7 @@ def demo(seed: int, save: Path | None) -> None:
         pyarrow.csv.write_csv(traffic, folder / _PAYMENTS, plain)
         (folder / _CONFIG).write_bytes(Path(__file__).with_suffix(".toml").read_bytes())
         config = load_config(folder / _CONFIG)
-        table = TableSink(consoles()[0], alerted.kinds, config.fields.entity)
+        table = TableSink(alerted.kinds, config.fields.entity)
         files = Files([str(folder / _PAYMENTS)], config.layout)
         replay(config, files, [table, alerted], time_order=True)
     _score(traffic.select(["id", "card", "fraud"]).to_pylist(), alerted)

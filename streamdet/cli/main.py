@@ -12,12 +12,14 @@ from streamdet.cli.demo import demo
 from streamdet.cli.relearn import relearn
 from streamdet.cli.replay import replay
 from streamdet.cli.run import run
+from streamdet.cli.scan import scan
 from streamdet.cli.text import printable
 from streamdet.core.errors import StreamdetError
 
 
 @click.group(
-    commands=[demo, replay, run, relearn], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, replay, run, scan, relearn],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="streamdet")
 def streamdet() -> None:

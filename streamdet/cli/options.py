@@ -9,3 +9,21 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 config_option = click.option(
     "-c", "--config", "config_path", required=True, type=FILE, help="The TOML config."
 )
+summary_option = click.option(
+    "--summary", "summary_path", type=FILE, help="Write the summary as JSON too."
+)
+
+
+def _checked_encoding(
+    context: click.Context, option: click.Parameter, name: str | None
+) -> str | None:
+    if name:
+        from streamdet.pipeline.config_ends import check_encoding
+
+        check_encoding("--encoding", name)
+    return name
+
+
+encoding_option = click.option(
+    "--encoding", callback=_checked_encoding, help="The text files' encoding, such as cp1252."
+)

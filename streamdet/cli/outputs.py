@@ -1,19 +1,30 @@
-"""Output files that cost a user nothing when a run fails."""
+"""What commands write: files that cost nothing when a run fails, progress and the summary."""
 
 import os
 import stat
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, TYPE_CHECKING, Self
 
-from streamdet.core.errors import ConfigError
+from streamdet.cli.text import printable
+from streamdet.core.errors import ConfigError, StreamdetError
+
+if TYPE_CHECKING:
+    from streamdet.core.events import Reject
+    from streamdet.pipeline.counts import Counts
+    from streamdet.service.replay import Progress
+
+_ALWAYS_SHOWN = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
+_SHOWN_IF_ANY = ("lof_alerts", "late", "ahead", "unjudged", "audits", "audit_mismatches")
 
 
-def check_writable(written: Sequence[Path | str], read: Sequence[Path | str]) -> None:
+def check_writable(written: Sequence[Path | str | None], read: Sequence[Path | str | None]) -> None:
     """Fail now rather than after a long run, and never write over an input."""
-    used = [os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path) for path in read]
-    for path in written:
+    used = [os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path) for path in read if path]
+    for path in filter(None, written):
         with open(path, "ab") as file:
             status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and any(os.path.samestat(status, other) for other in used):
@@ -21,8 +32,32 @@ def check_writable(written: Sequence[Path | str], read: Sequence[Path | str]) ->
         used.append(status)
 
 
-def stdout_is_piped() -> bool:
-    return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+def progress(*, to_stdout: bool) -> "AbstractContextManager[Callable[[Progress], None]]":
+    """A bar on a terminal, unless the results are piped to a program that may write there too."""
+    piped = to_stdout and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    if piped or not sys.stderr.isatty():
+        return nullcontext(lambda now: None)
+    from streamdet.cli.terminal import progress_bar
+
+    return progress_bar()
+
+
+def end_with_summary(
+    summary: "Counts", path: Path | None, reject: "Reject | None", began: float, *notes: str
+) -> None:
+    """`reject` is the first, and `began` a monotonic time."""
+    import msgspec
+
+    if path:
+        path.write_bytes(msgspec.json.encode(summary) + b"\n")
+    if reject and summary.rejected == summary.read:
+        raise StreamdetError(f"no row could be used; the first, {reject.place}: {reject.reason}")
+    shown = [*_ALWAYS_SHOWN, *(name for name in _SHOWN_IF_ANY if getattr(summary, name, 0))]
+    counts = ", ".join(f"{name} {getattr(summary, name):,}" for name in shown)
+    lines = [*notes, f"{counts} in {time.monotonic() - began:.1f} s"]
+    if reject:
+        lines.append(f"first reject: {reject.place}: {reject.reason}")
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 class Replacement:

@@ -4,18 +4,16 @@ import sys
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import click
 
-from streamdet.cli.options import FILE, config_option
-from streamdet.cli.outputs import Replacement, check_writable, stdout_is_piped
-from streamdet.cli.text import printable
+from streamdet.cli.options import FILE, config_option, encoding_option, summary_option
+from streamdet.cli.outputs import Replacement, check_writable, end_with_summary, progress
 from streamdet.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from streamdet.pipeline.config import Config
-    from streamdet.pipeline.pipeline import Pipeline
     from streamdet.service.replay import History
     from streamdet.sinks.direct import Receiver
 
@@ -33,19 +31,19 @@ if TYPE_CHECKING:
 @click.option("--out", type=FILE, help="Write events to this file as JSON Lines.")
 @click.option(
     "--events",
-    default="alert,reject",
+    default="alert,reject,audit",
     show_default=True,
     metavar="TYPES",
-    help="The events to show or write: alert, reject, window, drift.",
+    help="The events to show or write: alert, reject, audit, window, drift.",
 )
-@click.option("--summary", "summary_path", type=FILE, help="Write the summary as JSON too.")
+@summary_option
 @click.option(
     "--order",
     type=click.Choice(["time", "arrival"]),
     help="Sort by time (the default for files), or keep the input's order (for stdin).",
 )
 @click.option("--speed", type=float, help="Play at this multiple of real time, such as 60.")
-@click.option("--encoding", help="The text files' encoding, such as cp1252.")
+@encoding_option
 @click.option("--sinks", "use_sinks", is_flag=True, help="Also write to the config's sinks.")
 def replay(
     paths: tuple[str, ...],
@@ -65,7 +63,6 @@ def replay(
     Each FILE is CSV, JSON Lines or Parquet, gzipped or not; - is standard input. Without one, the
     config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
-    import msgspec
 
     from streamdet.pipeline.config_file import load_config
     from streamdet.service import replay as service
@@ -81,10 +78,10 @@ def replay(
             f"{'--speed' if speed else '--order time'} needs fields.time in the config"
         )
     written = [out, summary_path, *(sink.path for sink in config.sinks if use_sinks)]
-    check_writable(list(filter(None, written)), [config_path, *paths])
+    check_writable(written, [config_path, *paths])
 
     with ExitStack() as stack:
-        sinks, options = _outputs(stack, config, _event_types(events), out, use_sinks)
+        sinks = _outputs(stack, config, _event_types(events), out, use_sinks)
         pipeline = service.replay(
             config,
             history,
@@ -93,12 +90,9 @@ def replay(
             if order
             else bool(config.fields.time and paths) and STDIN not in paths,
             speed=speed,
-            **options,
+            on_progress=stack.enter_context(progress(to_stdout=not out)),
         )
-    if summary_path:
-        summary_path.write_bytes(msgspec.json.encode(pipeline.summary()) + b"\n")
-    service.check_usable(pipeline)
-    click.echo(summary_text(pipeline, time.monotonic() - began), err=True)
+    end_with_summary(pipeline.summary(), summary_path, pipeline.first_reject, began)
 
 
 def _history(
@@ -108,7 +102,6 @@ def _history(
     since: str | None,
     until: str | None,
 ) -> "History":
-    from streamdet.pipeline.config_ends import check_encoding
     from streamdet.sources.files import Files
 
     if not paths:
@@ -119,22 +112,7 @@ def _history(
         return TopicHistory(config.source, config.layout.settled(), since, until)
     if since or until:
         raise ConfigError("--from and --until are for a topic; leave out FILE")
-    if encoding:
-        check_encoding("--encoding", encoding)
     return Files(paths, config.layout, encoding or config.source.encoding)
-
-
-def summary_text(pipeline: "Pipeline", seconds: float) -> str:
-    summary = pipeline.summary()
-    always = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
-    counts = [
-        name for name in ("lof_alerts", "late", "ahead", "unjudged") if getattr(summary, name)
-    ]
-    text = ", ".join(f"{name} {getattr(summary, name):,}" for name in (*always, *counts))
-    text += f" in {seconds:.1f} s"
-    if reject := pipeline.first_reject:
-        text += "\n" + printable(f"first reject: {reject.place}: {reject.reason}")
-    return text
 
 
 def _event_types(listed: str) -> set[str]:
@@ -148,13 +126,11 @@ def _event_types(listed: str) -> set[str]:
 
 def _outputs(
     stack: ExitStack, config: "Config", kinds: set[str], out: Path | None, use_sinks: bool
-) -> tuple[list["Receiver"], dict[str, Any]]:
-    """The sinks, and the options that show progress."""
+) -> list["Receiver"]:
     from streamdet.pipeline.units import rate_of
     from streamdet.sinks.direct import Configured, JsonLines
 
     sinks: list[Receiver] = []
-    options = {}
     for sink in config.sinks if use_sinks else ():
         receiver = Configured(sink, rate_of(sink), config.fields.entity)
         sinks.append(stack.enter_context(closing(receiver)))
@@ -163,12 +139,8 @@ def _outputs(
         sinks.append(JsonLines(stack.enter_context(Replacement(out)), kinds))
     elif not stdout_taken and not sys.stdout.isatty():
         sinks.append(JsonLines(sys.stdout.buffer, kinds))
-    if not stdout_taken and (sys.stdout.isatty() or sys.stderr.isatty()):
-        from streamdet.cli.terminal import TableSink, consoles, progress_bar
+    elif not stdout_taken:
+        from streamdet.cli.terminal import TableSink
 
-        results, status = consoles()
-        if sys.stdout.isatty() and not out:
-            sinks.append(TableSink(results, kinds, config.fields.entity))
-        if sys.stderr.isatty() and (out or not stdout_is_piped()):
-            options["on_progress"] = stack.enter_context(progress_bar(status))
-    return sinks, options
+        sinks.append(TableSink(kinds, config.fields.entity))
+    return sinks

@@ -1,15 +1,17 @@
 """What a person at a terminal sees: a table of events and a progress bar."""
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from itertools import zip_longest
 
 from rich import progress
 from rich.console import Console
 from rich.text import Text
 
 from streamdet.cli.text import printable
-from streamdet.core.events import Alert, Drift, Event, Raised, Reject, Window
+from streamdet.core.events import Alert, Audit, Drift, Event, Outlier, Raised, Reject, Window
 from streamdet.service.replay import Progress
 
 _HEADINGS = ("time (UTC)", "record", "entity", "detector", "score")
@@ -19,13 +21,16 @@ _LEAST_WIDTH_FOR_WHY = 70
 class TableSink:
     """Prints rows as they come, so its columns can only widen."""
 
-    def __init__(self, console: Console, kinds: Collection[str], entity: str | None) -> None:
+    def __init__(self, kinds: Collection[str], entity: str | None) -> None:
         self.kinds = kinds
-        self._console, self._entity = console, entity
+        self._console, self._entity = _consoles()[0], entity
         self._widths: list[int] = []
 
     def write(self, raised: Sequence[Raised]) -> None:
-        rows = [self._row(event) for _, _, event in raised]
+        events = (event for _, _, event in raised)
+        # The summary counts the audits, so only those that disagree need a row.
+        if not (rows := [self._row(each) for each in events if getattr(each, "disagreements", 1)]):
+            return
         widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)][:-1]
         if not self._widths:
             self._widths = [len(heading) for heading in _HEADINGS]
@@ -45,7 +50,7 @@ class TableSink:
     def _row(self, event: Event) -> tuple[str, ...]:
         if isinstance(event, Reject):
             return "", "", "", "", "", printable(f"rejected {event.place}: {event.reason}")
-        assert isinstance(event, Alert | Drift | Window)
+        assert isinstance(event, Alert | Audit | Drift | Window)
         time = (event.time or "")[:19].replace("T", " ")
         if isinstance(event, Alert):
             entity = event.record.get(self._entity or "") or ""
@@ -55,7 +60,7 @@ class TableSink:
                     printable, (time, event.record_id, entity, event.detector, score, event.summary)
                 )
             )
-        if isinstance(event, Drift):
+        if isinstance(event, Audit | Drift):
             return time, "", "", "", "", printable(event.summary)
         change = f"{len(event.entered):,} entered, {len(event.left):,} left"
         return (
@@ -68,14 +73,42 @@ class TableSink:
         )
 
 
+def print_outliers(results: Iterable[list[Outlier]]) -> None:
+    """As many of each row's other fields as the terminal has room for."""
+    console, widths = _consoles()[0], list[int]()
+    for part in results:
+        rows = list(map(_outlier_cells, part))
+        headings = not widths
+        if headings:
+            measure = "neighbors" if part[0].score is None else "score"
+            rows.insert(0, ["row", measure, *map(printable, [*part[0].values, *part[0].record])])
+        needed = [min(max(map(len, column)), 30) for column in zip_longest(*rows, fillvalue="")]
+        widths = list(map(max, zip_longest(widths, needed, fillvalue=0)))
+        numbers = 2 + len(part[0].values)
+        for index, cells in enumerate(rows):
+            padded = [
+                cell.rjust(width) if place < numbers else cell[:width].ljust(width)
+                for place, (cell, width) in enumerate(zip(cells, widths, strict=False))
+            ]
+            line = "  ".join(padded)[: max(console.width, sum(widths[:numbers]) + 2 * numbers)]
+            console.print(Text(line.rstrip(), "bold" * (headings and not index)), soft_wrap=True)
+
+
+def _outlier_cells(outlier: Outlier) -> list[str]:
+    measure = str(outlier.neighbors) if outlier.score is None else f"{outlier.score:.4g}"
+    values = (f"{value:.10g}" for value in outlier.values.values())
+    others = (printable(text or "") for text in outlier.record.values())
+    return [str(outlier.row), measure, *values, *others]
+
+
 @contextmanager
-def progress_bar(console: Console) -> Iterator[Callable[[Progress], None]]:
+def progress_bar() -> Iterator[Callable[[Progress], None]]:
     bar = progress.Progress(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TextColumn("{task.fields[counts]}"),
-        console=console,
+        console=_consoles()[1],
         transient=True,
         redirect_stdout=False,
     )
@@ -87,14 +120,16 @@ def progress_bar(console: Console) -> Iterator[Callable[[Progress], None]]:
             description=now.status,
             total=None if now.share_done is None else 1,
             completed=now.share_done,
-            counts=f"{now.records:,} records, {now.alerts:,} alerts",
+            counts=f"{now.records:,} records"
+            + ("" if now.alerts is None else f", {now.alerts:,} alerts"),
         )
 
     with bar:
         yield show
 
 
-def consoles() -> tuple[Console, Console]:
+@cache
+def _consoles() -> tuple[Console, Console]:
     """For results and for progress. On one terminal they are one, so rows print above the bar."""
     results = Console(file=sys.stdout, highlight=False)
     return results, results if sys.stdout.isatty() else Console(file=sys.stderr, highlight=False)

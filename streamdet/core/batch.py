@@ -28,7 +28,7 @@ Decimal = Literal[".", ",", "plain"]  # "plain" is a point, and no other marks
 
 @dataclass(frozen=True)
 class Layout:
-    """The fields that a config names. No other field is decoded."""
+    """The fields that a config names. As a rule, no other field is decoded."""
 
     numbers: tuple[str, ...]
     texts: tuple[str, ...] = ()
@@ -36,6 +36,7 @@ class Layout:
     keys: tuple[str, ...] = ()  # the texts that verdicts depend on
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
+    others: bool = False  # all other fields too, as bytes; for `scan` and `init`
 
     @property
     def names(self) -> list[str]:
@@ -108,6 +109,16 @@ class Batch:
 
     def texts(self, field: str) -> pa.StringArray:
         return self.columns[f"text:{field}"]
+
+    @property
+    def others(self) -> list[str]:
+        names = self.columns.schema.names
+        return [name.removeprefix("other:") for name in names if name.startswith("other:")]
+
+    def shown(self, other: str) -> list[str | None]:
+        """One of the other fields as text, whatever its bytes are."""
+        values = self.columns[f"other:{other}"].to_pylist()
+        return [(value or b"").decode(errors="replace").strip() or None for value in values]
 
     def blank_fields(self, fields: Sequence[str]) -> list[str]:
         """Those of these text fields that no record has."""

@@ -1,13 +1,17 @@
 """Shares a kernel's work among the machine's cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-
-import numpy as np
+from itertools import pairwise
+from typing import TypeVar
 
 from streamdet.core.arrays import Ints
+
+Items = TypeVar("Items", Ints, range)
+_LONGEST_SHARES = 64  # a part is no longer than this many least shares, so that Ctrl-C is heard
 
 
 def core_count() -> int:
@@ -22,19 +26,25 @@ def _helpers() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
-def on_all_cores(work: Callable[[Ints], object], items: Ints, least_share: int) -> None:
+def on_all_cores(work: Callable[[Items], object], items: Items, least_share: int) -> None:
     """Call `work` on parts of `items`. Fewer than `least_share` are not worth a thread."""
-    threads = min(core_count(), len(items) // least_share)
-    if threads < 2:
+    shares = len(items) // least_share
+    if shares < 2:
         work(items)
         return
-    parts = iter(np.array_split(items, min(6 * threads, len(items) // least_share)))
+    threads = min(core_count(), shares)
+    count = min(shares, max(6 * threads, shares // _LONGEST_SHARES))
+    parts = iter(list(pairwise(len(items) * part // count for part in range(count + 1))))
 
     def take_parts() -> None:
-        for part in parts:
-            work(part)
+        try:
+            for start, end in parts:
+                work(items[start:end])
+        finally:
+            deque(parts, 0)  # after an error, the other threads find nothing left
 
     helping = [_helpers().submit(take_parts) for _ in range(threads - 1)]
     take_parts()
     for helper in helping:
-        helper.result()
+        if not helper.cancel():  # it may be queued behind another caller's long task
+            helper.result()

@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-EventType = Literal["alert", "window", "reject", "drift", "dead_letter"]
+from streamdet.core.batch import Batch
+
+EventType = Literal["alert", "window", "reject", "drift", "audit", "dead_letter"]
 INFINITE = 1e308  # JSON has no infinity
 
 Position = dict[str, str | int]
@@ -81,6 +83,31 @@ class Drift(Struct, tag="drift", gc=False):
     summary: str
 
 
+class Audit(Struct, tag="audit", gc=False):
+    time: str | None
+    records: int
+    size: int
+    algorithm: str
+    pages: int
+    passes: float
+    outliers: int
+    disagreements: int
+    missed: list[str]
+    spurious: list[str]
+    summary: str
+
+
+class Outlier(Struct, tag="outlier", gc=False, kw_only=True, omit_defaults=True):
+    """A result of `scan`."""
+
+    row: int
+    neighbors: int | None = None
+    score: float | None = None
+    values: dict[str, float]
+    record: dict[str, str | None]
+    source: Position
+
+
 class Storm(Struct, tag="storm", gc=False):
     id: str
     count: int
@@ -90,13 +117,20 @@ class Storm(Struct, tag="storm", gc=False):
     last_id: str
 
 
-Event = Alert | Window | Reject | DeadLetter | Drift | Storm
+Event = Alert | Window | Reject | DeadLetter | Drift | Audit | Storm
 
 
 class Raised(NamedTuple):
     record: int  # the number of the record that caused the event
     stamp: int  # stream time at that record
     event: Event
+
+
+def rejects_of(batch: Batch) -> list[Reject]:
+    return [
+        Reject(batch.origins[row.origin].describe(row.position), row.reason)
+        for row in batch.rejected
+    ]
 
 
 def event_type(event: Event) -> str:

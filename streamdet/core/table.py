@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from streamdet.core.arrays import Int32s, Ints
 from streamdet.core.hints import natural
@@ -15,14 +15,14 @@ HELD, ISSUED = range(2)
 
 class Table(NamedTuple):
     buckets: Int32s  # (a power of two,) entry numbers, placed by linear probing
-    keys: Ints  # (capacity, words)
+    keys: NDArray[Any]  # (capacity, words)
     released: Int32s  # (capacity,) a stack of the issued entry numbers that are free again
     counters: Ints  # keys held; entry numbers ever issued
 
 
-def empty_table(words: int, capacity: int = 64) -> Table:
+def empty_table(words: int, capacity: int = 64, word: DTypeLike = np.int64) -> Table:
     buckets = np.full(1 << (2 * capacity - 1).bit_length(), ABSENT, np.int32)
-    keys = np.zeros((capacity, words), np.int64)
+    keys = np.zeros((capacity, words), word)
     return Table(buckets, keys, np.zeros(capacity, np.int32), np.zeros(2, np.int64))
 
 
@@ -31,7 +31,7 @@ def with_room(table: Table, more: int) -> Table:
     needed = int(table.counters[HELD] + more)
     if needed <= len(table.keys):
         return table
-    larger = empty_table(table.keys.shape[1], max(needed, 2 * len(table.keys)))
+    larger = empty_table(table.keys.shape[1], max(needed, 2 * len(table.keys)), table.keys.dtype)
     larger.keys[: len(table.keys)] = table.keys
     larger.released[: len(table.keys)] = table.released
     larger.counters[:] = table.counters

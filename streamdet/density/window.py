@@ -102,6 +102,11 @@ class LofWindow:
         return lof
 
 
+def lof_bytes(dimensions: int, neighbors: int) -> int:
+    """At most what `top_lof` takes per point, the point included."""
+    return 64 * dimensions + 24 * neighbors + 320
+
+
 def _settings(neighbors: int, duplicates: str) -> tuple[int, bool]:
     if duplicates not in ("distinct", "textbook"):
         raise ValueError(f'duplicates must be "distinct" or "textbook", not {duplicates!r}')

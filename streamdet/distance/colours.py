@@ -1,4 +1,4 @@
-"""Knorr and Ng's coloured grid, kept up over a sliding window.
+"""Knorr and Ng's coloured grid.
 
 Cells have the side D / (2 sqrt(d)). Any record of a cell's first layer L1 is within D of all its
 records, and none beyond its second layer L2 is. A non-empty cell is
@@ -13,13 +13,14 @@ changed count are coloured again.
 """
 
 import math
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s, Ints
+from streamdet.core.cores import on_all_cores
 from streamdet.core.jit import inline, kernel
-from streamdet.core.ring import Ring
 from streamdet.core.table import (
     ABSENT,
     HELD,
@@ -32,11 +33,14 @@ from streamdet.core.table import (
     release,
     with_room,
 )
-from streamdet.distance.lattice import MARGIN, MAX_INDEX
+from streamdet.distance.lattice import MARGIN, MAX_INDEX, MAX_RADIUS, MIN_RADIUS
 
 COLOURS = ("red", "pink", "yellow", "white")
 RED, PINK, YELLOW, WHITE = range(4)
 
+MAX_LAYERED_DIMENSIONS = 5  # L2 has 52,147 cells then, and a dozen times more with each further one
+
+_STEP = 8192
 _COUNT, _COLOURED_COUNT, _TILE, _COLOUR = range(4)  # a cell's columns
 _CHANGED, _STALE = 1, 2  # a tile's, after its count
 
@@ -48,77 +52,119 @@ class Layers(NamedTuple):
     in_l1: int
     reach: int  # the largest offset
     adjacent: Ints  # (3^d, d)
+    complete: bool = True  # if not, only the cell itself is known, and it is red or white
 
 
+@cache
 def layers_for(dimensions: int) -> Layers:
     """The paper's layers, cut to the cells that are certain and those that are possible."""
 
     def cube(reach: int) -> Ints:
-        offsets = np.indices((2 * reach + 1,) * dimensions).reshape(dimensions, -1).T - reach
-        return np.ascontiguousarray(offsets)
+        axes = np.indices((2 * reach + 1,) * dimensions, np.int8).reshape(dimensions, -1)
+        return np.ascontiguousarray(axes.T - reach)
 
+    if dimensions > MAX_LAYERED_DIMENSIONS:
+        itself = np.zeros((1, dimensions), np.int64)
+        return Layers(itself, 1, MAX_INDEX, itself, complete=False)
     reach = math.isqrt(4 * dimensions) + 1
     offsets = cube(reach)
-    farthest = ((abs(offsets) + 1) ** 2).sum(axis=1)
-    nearest = (np.maximum(abs(offsets) - 1, 0) ** 2).sum(axis=1)
+    farthest = ((abs(offsets) + 1) ** 2).sum(axis=1, dtype=np.int16)
+    nearest = (np.maximum(abs(offsets) - 1, 0) ** 2).sum(axis=1, dtype=np.int16)
     order = np.argsort(farthest, kind="stable")
     possible = order[nearest[order] <= 4 * dimensions]
-    return Layers(offsets[possible], int((farthest <= 4 * dimensions).sum()), reach, cube(1))
+    in_l1 = int((farthest <= 4 * dimensions).sum())
+    return Layers(offsets[possible].astype(np.int64), in_l1, reach, cube(1).astype(np.int64))
 
 
 class _Grid(NamedTuple):
     cell_keys: Table
-    cells: Ints
+    cells: Int32s
     tile_keys: Table
-    tiles: Ints
+    tiles: Int32s
     layers: Layers
     key: Ints  # (d,) room to put a key together
 
 
-class ColouredGrid:
-    """The counts and colours of the non-empty cells, in one to four dimensions."""
+class CellGrid:
+    """The counts and colours of the non-empty cells, which are numbered as they appear."""
 
-    def __init__(self, radius: float, dimensions: int, first: int = 0) -> None:
-        self.side = radius / (2 * math.sqrt(dimensions)) * MARGIN
+    def __init__(self, radius: float, dimensions: int) -> None:
+        self.dimensions = dimensions
+        # Where squares overflow or vanish, no count proves anything: all goes in an outermost cell.
+        usable = MIN_RADIUS <= radius <= MAX_RADIUS
+        self.side = radius / (2 * math.sqrt(dimensions)) * MARGIN if usable else 0.0
         self._grid = _Grid(
-            empty_table(dimensions),
-            np.zeros((0, 4), np.int64),
-            empty_table(dimensions),
-            np.zeros((0, 3), np.int64),
+            empty_table(dimensions, word=np.int32),
+            np.zeros((0, 4), np.int32),
+            empty_table(dimensions, word=np.int32),
+            np.zeros((0, 3), np.int32),
             layers_for(dimensions),
             np.empty(dimensions, np.int64),
         )
-        self._cell_of = Ring(np.empty(0, np.int32), first=first)
-        self._totals = np.zeros(len(COLOURS), np.int64)
-        self._start, self._needed = first, 0
-
-    def update(self, start: int, window: Floats, needed: int) -> None:
-        """Follow the window, which is now the records from number `start` on, for M = `needed`."""
-        ring, end = self._cell_of, start + len(window)
-        _expire(self._grid.cells, ring.columns[0][ring.rows(self._start, min(start, ring.end))])
-        first = max(start, ring.end)
-        ring.grow(end - ring.end, start)
-        for step in range(first, end, 8192):
-            stop = min(step + 8192, end)
-            self._make_room(stop - step)
-            arrivals = window[step - start : stop - start]
-            _arrive(self._grid, arrivals, self.side, ring.columns[0][ring.rows(step, stop)])
-        _mark_changes(self._grid)
-        _recolour(self._grid, needed, needed != self._needed, self._totals)
-        self._start, self._needed = start, needed
-
-    def totals(self) -> dict[str, int]:
-        """How many cells have each colour."""
-        return dict(zip(COLOURS, self._totals.tolist(), strict=True))
-
-    def cells(self) -> tuple[Ints, Ints, Ints]:
-        """Each non-empty cell's (d,) index, its count and its colour."""
-        held = np.flatnonzero(self._grid.cells[:, _COUNT])
-        cells = self._grid.cells[held]
-        return self._grid.cell_keys.keys[held], cells[:, _COUNT], cells[:, _COLOUR]
+        self._needed = 0
 
     def __len__(self) -> int:
         return int(self._grid.cell_keys.counters[HELD])
+
+    @property
+    def nbytes(self) -> int:
+        grid = self._grid
+        arrays: list[Any] = [*grid.cell_keys, *grid.tile_keys, grid.cells, grid.tiles]
+        return sum(array.nbytes for array in arrays)
+
+    def add(self, points: Floats) -> Int32s:
+        """Count the points in, and return their cells."""
+        cell_of, done = np.empty(len(points), np.int32), 0
+        while done < len(points):
+            step = min(len(points) - done, _STEP, max(len(self), _STEP // 8))
+            self._make_room(step)
+            _arrive(self._grid, points[done : done + step], self.side, cell_of[done : done + step])
+            done += step
+        return cell_of
+
+    def remove(self, cell_of: Int32s) -> None:
+        _expire(self._grid.cells, cell_of)
+
+    def look_up(self, points: Floats) -> Int32s:
+        """The cells of points that have been counted in."""
+        cell_of = np.empty(len(points), np.int32)
+
+        def work(rows: range) -> None:
+            part = slice(rows.start, rows.stop)
+            _look_up(self._grid.cell_keys, self._own_key(), points[part], self.side, cell_of[part])
+
+        on_all_cores(work, range(len(points)), _STEP)
+        return cell_of
+
+    def colour(self, needed: int) -> None:
+        """Bring the colours up to date with the counts, for M = `needed`."""
+        grid, everywhere = self._grid, needed != self._needed
+
+        def work(cells: range) -> None:
+            _recolour(
+                grid._replace(key=self._own_key()), cells.start, cells.stop, needed, everywhere
+            )
+
+        _mark_changes(grid)
+        on_all_cores(work, range(grid.cell_keys.counters[ISSUED]), _STEP // 4)
+        grid.tiles[:, _STALE], self._needed = False, needed
+
+    def totals(self) -> dict[str, int]:
+        """How many cells have each colour."""
+        cells = self._grid.cells[: self._grid.cell_keys.counters[ISSUED]]
+        totals = np.bincount(cells[:, _COLOUR][cells[:, _COUNT] > 0], minlength=len(COLOURS))
+        return dict(zip(COLOURS, totals.tolist(), strict=True))
+
+    def cells(self) -> tuple[Int32s, Int32s, Int32s]:
+        """Each non-empty cell's (d,) index, its count and its colour."""
+        grid = self._grid
+        dense = len(self) == grid.cell_keys.counters[ISSUED]  # views will do, and take no memory
+        held = slice(len(self)) if dense else np.flatnonzero(grid.cells[:, _COUNT])
+        return grid.cell_keys.keys[held], grid.cells[held, _COUNT], grid.cells[held, _COLOUR]
+
+    def _own_key(self) -> Ints:
+        """Room for a key that shares no cache line with another thread's."""
+        return np.empty(self.dimensions + 32, np.int64)[16:-16]
 
     def _make_room(self, more: int) -> None:
         grid = self._grid
@@ -128,7 +174,7 @@ class ColouredGrid:
 
 
 @kernel
-def _expire(cells: Ints, cell_of: Int32s) -> None:
+def _expire(cells: Int32s, cell_of: Int32s) -> None:
     for cell in cell_of:
         cells[cell, _COUNT] -= 1
 
@@ -137,8 +183,7 @@ def _expire(cells: Ints, cell_of: Int32s) -> None:
 def _arrive(grid: _Grid, points: Floats, side: float, cell_of: Int32s) -> None:
     key = grid.key
     for row in range(len(points)):
-        for axis in range(len(key)):
-            key[axis] = min(max(np.floor(points[row, axis] / side), -MAX_INDEX), MAX_INDEX)
+        _set_key(key, points[row], side)
         cell, is_new = claim(grid.cell_keys, key)
         if is_new:
             for axis in range(len(key)):
@@ -146,6 +191,20 @@ def _arrive(grid: _Grid, points: Floats, side: float, cell_of: Int32s) -> None:
             grid.cells[cell, _TILE] = claim(grid.tile_keys, key)[0]
         grid.cells[cell, _COUNT] += 1
         cell_of[row] = cell
+
+
+@kernel
+def _look_up(cell_keys: Table, key: Ints, points: Floats, side: float, cell_of: Int32s) -> None:
+    for row in range(len(points)):
+        _set_key(key, points[row], side)
+        cell_of[row] = find(cell_keys, key)
+
+
+@inline
+def _set_key(key: Ints, point: Floats, side: float) -> None:
+    for axis in range(len(key)):
+        index = min(max(np.floor(point[axis] / side), -MAX_INDEX), MAX_INDEX) if side else MAX_INDEX
+        key[axis] = index
 
 
 @kernel
@@ -172,17 +231,11 @@ def _mark_changes(grid: _Grid) -> None:
 
 
 @kernel
-def _recolour(grid: _Grid, needed: int, everywhere: bool, totals: Ints) -> None:
+def _recolour(grid: _Grid, first: int, last: int, needed: int, everywhere: bool) -> None:
     cells = grid.cells
-    for colour in range(len(totals)):
-        totals[colour] = 0
-    for cell in range(grid.cell_keys.counters[ISSUED]):
-        if cells[cell, _COUNT]:
-            if everywhere or grid.tiles[cells[cell, _TILE], _STALE]:
-                cells[cell, _COLOUR] = _colour(grid, cell, needed)
-            totals[cells[cell, _COLOUR]] += 1
-    for tile in range(grid.tile_keys.counters[ISSUED]):
-        grid.tiles[tile, _STALE] = False
+    for cell in range(first, last):
+        if cells[cell, _COUNT] and (everywhere or grid.tiles[cells[cell, _TILE], _STALE]):
+            cells[cell, _COLOUR] = _colour(grid, cell, needed)
 
 
 @inline
@@ -190,6 +243,8 @@ def _colour(grid: _Grid, cell: int, needed: int) -> int:
     layers, bounded = grid.layers, _is_bounded(grid.cell_keys.keys[cell])
     if bounded and grid.cells[cell, _COUNT] > needed:
         return RED
+    if not layers.complete:
+        return WHITE
     certain = possible = 0
     for step, offset in enumerate(layers.offsets):
         if step == layers.in_l1 and _count_around(grid, grid.cells[cell, _TILE]) <= needed:

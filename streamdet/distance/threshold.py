@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streamdet.core.extent import MAX_WINDOW
 from streamdet.core.jit import inline
+from streamdet.core.points import positive_number, whole_number
 
 
 class Threshold(NamedTuple):
@@ -29,3 +30,20 @@ class Threshold(NamedTuple):
 
 
 threshold_at = inline(Threshold.at)
+
+
+def checked_threshold(min_neighbors: int | None, fraction: float | None, most: int) -> Threshold:
+    """For the Python interface, where there will be at most `most` records."""
+    if min_neighbors is None and fraction is None:
+        raise ValueError("give min_neighbors, fraction or both")
+    if min_neighbors is not None:
+        min_neighbors = whole_number("min_neighbors", min_neighbors, 0, MAX_WINDOW - 1)
+    if fraction is not None and positive_number("fraction", fraction) >= 1:
+        raise ValueError(f"fraction must lie between 0 and 1, not {fraction!r}")
+    threshold = Threshold.of(min_neighbors, fraction)
+    if most and threshold.at(most) == 0:
+        raise ValueError(
+            f"each of {most:,} records would need 0 neighbours, so nothing could be an outlier; "
+            "lower fraction, or set min_neighbors to 1 or more"
+        )
+    return threshold

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Bools, Floats, Ints
-from streamdet.core.extent import MAX_WINDOW, Extent
-from streamdet.core.points import as_points, as_times, positive_number, whole_number, window_limits
+from streamdet.core.extent import Extent
+from streamdet.core.points import as_points, as_times, positive_number, window_limits
 from streamdet.distance.grid import SlidingGrid
-from streamdet.distance.threshold import Threshold
+from streamdet.distance.threshold import checked_threshold
 
 _STEP = 8192  # a larger call is taken in steps, so that memory follows the window and not the call
 
@@ -45,7 +45,9 @@ class DistanceWindow:
     ) -> None:
         self._radius = positive_number("radius", radius)
         self._extent = Extent(window_limits(size, duration, delay, min_records, max_records))
-        self._threshold = _threshold(min_neighbors, fraction, self._extent.limits.max_records)
+        self._threshold = checked_threshold(
+            min_neighbors, fraction, self._extent.limits.max_records
+        )
         self._grid: SlidingGrid | None = None
         self._dimensions: int | None = None
         self._latest = -math.inf
@@ -89,19 +91,3 @@ class DistanceWindow:
             else:
                 self._latest = stamps[first + len(step) - 1]
                 yield self._grid, len(step), stamps[first : first + _STEP]
-
-
-def _threshold(min_neighbors: int | None, fraction: float | None, full: int) -> Threshold:
-    if min_neighbors is None and fraction is None:
-        raise ValueError("give min_neighbors, fraction or both")
-    if min_neighbors is not None:
-        min_neighbors = whole_number("min_neighbors", min_neighbors, 0, MAX_WINDOW - 1)
-    if fraction is not None and positive_number("fraction", fraction) >= 1:
-        raise ValueError(f"fraction must lie between 0 and 1, not {fraction!r}")
-    threshold = Threshold.of(min_neighbors, fraction)
-    if threshold.at(full) == 0:
-        raise ValueError(
-            f"a full window of {full:,} records would need 0 neighbours, so nothing could be an "
-            "outlier; lower fraction, or set min_neighbors to 1 or more"
-        )
-    return threshold

@@ -54,6 +54,10 @@ class SavedGroup(Struct):
     clock: list[int]
     judging: SavedJudging | None
 
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for name, *_ in self.features["features"]]
+
 
 def meaning(config: Config) -> Any:
     """What stored features depend on. Scales and thresholds apply afterwards, and may change."""
@@ -134,10 +138,10 @@ class Checkpoint:
         )
 
     def restore(
-        self, config: Config, kinds: Collection[str], origins: Origins, *, defer_lof: bool = False
+        self, config: Config, kinds: Collection[str], origins: Origins, *, deferred: bool = False
     ) -> Group:
         """The group as it was last saved, under `config`; a new one if it never was."""
-        group, saved = Group(config, kinds, defer_lof=defer_lof), self.saved()
+        group, saved = Group(config, kinds, deferred=deferred), self.saved()
         if saved and saved.arrived:
             if saved.features != meaning(config):
                 raise ConfigError(

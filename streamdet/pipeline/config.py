@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 
 from streamdet.core.batch import DAY, Decimal, Layout, TimeFormat
 from streamdet.features.spec import Feature
-from streamdet.pipeline.units import MAX_RECORDS, Span, parse_span
+from streamdet.pipeline.units import MAX_RECORDS, Span, parse_memory, parse_span
 from streamdet.sinks.spec import Sink
 from streamdet.sources.spec import Source
 
@@ -86,6 +86,20 @@ class Lof(Table, frozen=True):
     duplicates: Literal["distinct", "textbook"] = "distinct"
 
 
+class Auditing(Table, frozen=True):
+    every: int | str | None = None
+    memory: str = "64MB"
+
+    def span(self, window: Window) -> Span:
+        if self.every is None:
+            return Span(10 * window.span.records, window.span.microseconds)
+        return parse_span("audit.every", self.every)
+
+    @property
+    def memory_bytes(self) -> int:
+        return parse_memory("audit.memory", self.memory)
+
+
 class History(Table, frozen=True):
     max_entities: Count = 2_000_000
 
@@ -106,6 +120,7 @@ class Config(Table, frozen=True):
     features: dict[str, Feature]
     distance: Distance | None = None
     lof: Lof | None = None
+    audit: Auditing | None = None
     source: Source = Source()
     fields: Fields = Fields()
     window: Window = Window()

@@ -127,12 +127,15 @@ def _check_window(config: Config) -> None:
         "window.slide": window.slide_span.microseconds,
         "window.max_jump": window.max_jump is not None and window.max_jump_microseconds,
         "distance.delay": config.delay.microseconds,
+        "audit.every": config.audit and config.audit.span(window).microseconds,
     }
     for key, is_duration in durations.items():
         if is_duration and not config.fields.time:
             raise ConfigError(f"{key} is a duration, so fields.time must name the records' time")
     if not distance and not config.lof:
         raise ConfigError("no detector would run; add [distance], [lof] or both")
+    if config.audit and config.audit.memory_bytes and not distance:
+        raise ConfigError("[audit] checks the distance detector, so it needs [distance]")
     if distance and distance.min_neighbors is None and distance.fraction is None:
         raise ConfigError("[distance] needs min_neighbors, fraction or both")
     neighbours = {

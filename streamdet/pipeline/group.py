@@ -24,8 +24,8 @@ Recorder = Callable[[int, Batch, Ints, Floats | None], None]
 
 
 class Group:
-    def __init__(self, config: Config, kinds: Collection[str], *, defer_lof: bool = False) -> None:
-        self.config, self.kinds, self.defer_lof = config, kinds, defer_lof
+    def __init__(self, config: Config, kinds: Collection[str], *, deferred: bool = False) -> None:
+        self.config, self.kinds, self.deferred = config, kinds, deferred
         self.clock = StreamClock(config.window.max_jump_microseconds)
         self.extractor = Extractor(config.features, config.history.max_entities)
         self.warmup = Warmup(config.window)
@@ -62,14 +62,14 @@ class Group:
             if self.judging:
                 self.judging.first_live = self.primed
             self.process(batch)
-            self._drop_lof_events()
+            self._drop_late_events()
         if not self.judging and len(self.warmup) >= ENOUGH_RECORDS:
             self.end_warmup()
-            self._drop_lof_events()
+            self._drop_late_events()
 
-    def _drop_lof_events(self) -> None:
-        if self.judging and self.judging.lof:
-            self.judging.lof.catch_up()
+    def _drop_late_events(self) -> None:
+        if self.judging:
+            self.judging.do_chores()
 
     def finish(self) -> list[Raised]:
         """The input has ended."""
@@ -88,7 +88,7 @@ class Group:
 
     def start_judging(self, radius: float | None, first: int = 0) -> Judging:
         self.judging = Judging(self.config, self.kinds, self.extractor, radius, first)
-        self.judging.first_live, self.judging.defer_lof = self.primed, self.defer_lof
+        self.judging.first_live, self.judging.deferred = self.primed, self.deferred
         return self.judging
 
     def describe_learnt(self) -> str:

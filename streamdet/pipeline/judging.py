@@ -10,7 +10,10 @@ from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.events import Raised
 from streamdet.core.extent import Extent, Limits
+from streamdet.distance.grid import SlidingGrid
 from streamdet.features.extractor import Extractor
+from streamdet.pipeline.audit import Auditor, Claim
+from streamdet.pipeline.chores import catch_up
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import DistanceDetector
 from streamdet.pipeline.drift import BLOCK, DriftWatch
@@ -41,15 +44,17 @@ class Judging:
         self.extent = Extent(_limits(config, config.delay), first)
         self.lof_extent = Extent(_limits(config, Span()), first)  # LOF has no delay
         self.radius = radius
-        self.distance = self.lof = None
+        self.distance = self.lof = self.auditor = None
         if config.distance and radius:
             self.distance = DistanceDetector(config.distance, radius, len(config.features), first)
+            if config.audit:
+                self.auditor = Auditor(config, config.audit, first)
         if config.lof:
             self.lof = LofDetector(config, config.lof, extractor, first)
         self.slides = Slides(config.window.slide_span)
         self.drift = DriftWatch(list(config.features), extractor.learnt, bool(config.fields.time))
         self.capped = False
-        self.defer_lof = False  # whether someone else makes the LOF detector take its steps
+        self.deferred = False  # whether someone else does the chores
         self.stamp = 0  # of the newest record
         self.first_live = 0  # earlier records are history, and raise no alerts
         self._recent = RecentRecords(config.fields.id, first)
@@ -104,7 +109,8 @@ class Judging:
             self.distance.grid.move(start, end)
 
     def judge(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
-        first, sliding = self.extent.arrived, self.lof or "window" in self._kinds
+        self._rebuild_if_distrusted()
+        first, sliding = self.extent.arrived, self.lof or self.auditor or "window" in self._kinds
         window = self.extent.start, self.extent.end, self.lof_extent.start
         self._take_in(batch, values)
         ranges = self.extent.trace(len(batch), stamps.astype(np.float64))
@@ -140,6 +146,7 @@ class Judging:
         extent = self.extent
         if self.slides.evaluated_arrivals == extent.arrived:
             return []
+        self._rebuild_if_distrusted()
         return self._slide(extent.arrived, extent.start, extent.end, self.lof_extent.start)
 
     def lower_stamps(self, latest: int) -> None:
@@ -152,6 +159,8 @@ class Judging:
         self._recent.append(batch, self.extent.start)
         if self.distance:
             self.distance.grid.append(points)
+        if self.auditor:
+            self.auditor.add(points, self.extent.start)
         if self.lof:
             self.lof.add(batch, values)
         return points
@@ -173,10 +182,28 @@ class Judging:
             event = self.survey.slide(arrivals, start, end, now)
         # A slide follows the record that completes its count, and precedes any other cause.
         cause = arrivals - self.slides.completes_count(arrivals)
-        if not self.lof:
-            return [Raised(cause, self.stamp, event)] if event else []
-        self.lof.request(Slide(lof_start, arrivals, cause, self.stamp, self.first_live, event))
-        return [] if self.defer_lof else self.lof.catch_up()
+        if self.lof:
+            self.lof.request(Slide(lof_start, arrivals, cause, self.stamp, self.first_live, event))
+        if self.auditor and self.distance and self.auditor.is_due(arrivals, self.stamp):
+            grid = self.distance.grid
+            claim = Claim(
+                cause, self.stamp, arrivals, start, grid.outliers(), event.cells if event else None
+            )
+            self.auditor.request(claim, end, grid, self._recent)
+        raised = [Raised(cause, self.stamp, event)] if event and not self.lof else []
+        return raised if self.deferred else raised + self.do_chores()
+
+    def do_chores(self) -> list[Raised]:
+        return [each for chore in (self.lof, self.auditor) if chore for each in catch_up(chore)]
+
+    def _rebuild_if_distrusted(self) -> None:
+        if self.auditor and self.auditor.distrusted and self.distance:
+            start, old = self.extent.start, self.distance.grid
+            grid = SlidingGrid(old.radius, old.threshold, old.dimensions, start)
+            grid.append(self.auditor.points(start, self.extent.arrived))
+            grid.move(start, self.extent.end)
+            self.survey.follow(grid)
+            self.distance.grid, self.auditor.distrusted = grid, False
 
     def _note_cap(self, ranges: Ints) -> None:
         limits = self.extent.limits

@@ -88,13 +88,6 @@ class LofDetector:
         self.alerted, self.pruned = finished.alerted, finished.pruned
         return finished.raised
 
-    def catch_up(self) -> list[Raised]:
-        raised = []
-        while self.busy:
-            if finished := self.step():
-                raised += self.accept(finished)
-        return raised
-
     def _evaluate(self, slide: Slide) -> Finished:
         settings, lof = self._settings, self._lof
         arrivals = self._values.columns[0][self._values.rows(lof.locations.end, slide.end)]

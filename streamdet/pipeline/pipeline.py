@@ -2,27 +2,20 @@
 
 from operator import attrgetter
 
-from msgspec import Struct
 from msgspec.structs import astuple
 
 from streamdet.core.batch import Batch
-from streamdet.core.events import Alert, Raised, Reject
+from streamdet.core.events import Alert, Audit, Raised, Reject, rejects_of
+from streamdet.pipeline.counts import Counts
 from streamdet.pipeline.group import Group
 
 
-class Counts(Struct):
-    """`accepted`, `rejected`, `duplicate` and `filtered` add up to `read`."""
-
-    read: int = 0
-    accepted: int = 0
-    rejected: int = 0
-    duplicate: int = 0
-    filtered: int = 0
-    alerts: int = 0
-    lof_alerts: int = 0  # these are among `alerts`
+class Totals(Counts):
+    audits: int = 0
+    audit_mismatches: int = 0  # these are among `audits`
 
 
-class Summary(Counts, kw_only=True):
+class Summary(Totals, kw_only=True):
     late: int
     ahead: int
     unjudged: int
@@ -33,9 +26,10 @@ class Summary(Counts, kw_only=True):
 
 
 class Pipeline:
-    def __init__(self, group: Group, counts: Counts | None = None) -> None:
-        self.group, self.counts = group, counts or Counts()
+    def __init__(self, group: Group, counts: Totals | None = None) -> None:
+        self.group, self.counts = group, counts or Totals()
         self.first_reject: Reject | None = None
+        self.last_audit: Audit | None = None
         self.rejects_in_a_row = 0
 
     @property
@@ -47,10 +41,7 @@ class Pipeline:
     def process(self, batch: Batch) -> list[Raised]:
         """The events of a batch, in the order that its records would cause them one by one."""
         first, now = self.group.arrived, self.group.clock.now or 0
-        rejects = [
-            Reject(batch.origins[row.origin].describe(row.position), row.reason)
-            for row in batch.rejected
-        ]
+        rejects = rejects_of(batch)
         self.first_reject = self.first_reject or next(iter(rejects), None)
         trailing = sum(row.before_row == len(batch) for row in batch.rejected)
         self.rejects_in_a_row = trailing + (0 if len(batch) else self.rejects_in_a_row)
@@ -85,4 +76,8 @@ class Pipeline:
         detectors = [event.detector for _, _, event in raised if isinstance(event, Alert)]
         self.counts.alerts += len(detectors)
         self.counts.lof_alerts += detectors.count("lof")
+        if audits := [event for _, _, event in raised if isinstance(event, Audit)]:
+            self.last_audit = audits[-1]
+            self.counts.audits += len(audits)
+            self.counts.audit_mismatches += sum(bool(audit.disagreements) for audit in audits)
         return raised

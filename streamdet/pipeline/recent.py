@@ -28,6 +28,12 @@ class RecentRecords:
             batches[-2:] = [Batch.join(batches[-2:])]
             del bounds[-2]
 
+    def copy(self) -> "RecentRecords":
+        """As it stands now, for another thread."""
+        other = RecentRecords(self._id_field, 0)
+        other._batches, other._bounds = list(self._batches), list(self._bounds)
+        return other
+
     def take(self, numbers: Ints) -> Batch:
         """The records with these ascending numbers, of which there is at least one."""
         cuts = pairwise(np.searchsorted(numbers, self._bounds).tolist())

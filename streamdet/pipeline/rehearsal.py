@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamdet.core.batch import SECOND, Batch, Origin
-from streamdet.pipeline.config import Config, Distance, Lof, Window
+from streamdet.pipeline.config import Auditing, Config, Distance, Lof, Window
 from streamdet.pipeline.group import Group
 
 _RECORDS = 6000
@@ -28,6 +28,7 @@ def rehearse(config: Config, kinds: Collection[str]) -> None:
         config,
         window=Window("1h", 500, 200),
         distance=Distance(1.0, None, 0.99),
+        audit=config.audit and Auditing(),
         lof=config.lof and Lof(5),
     )
     logging.disable(logging.WARNING)  # what happens here is no news

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamdet.core.arrays import Floats, Ints
+from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.batch import Batch, Layout, Origin, Origins
 
 
@@ -40,6 +40,12 @@ def to_stored(
     return pa.record_batch(columns)
 
 
+def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
+    known = [msgspec.json.decode(text, type=Origin) for text in sources.dictionary.to_pylist()]
+    numbers = np.array([origins.number(origin) for origin in known], np.int32)
+    return numbers.take(np.asarray(sources.indices))
+
+
 def from_stored(
     parts: Iterable[pa.RecordBatch], layout: Layout, names: Sequence[str], origins: Origins
 ) -> Rows | None:
@@ -56,10 +62,7 @@ def from_stored(
     needed = ["time"] * bool(layout.time) + [f"number:{field}" for field in layout.numbers]
     if not {*needed, *(f"text:{field}" for field in layout.keys)} <= set(table.schema.names):
         return None
-    sources = table["origin"].combine_chunks()
-    known = [msgspec.json.decode(text, type=Origin) for text in sources.dictionary.to_pylist()]
-    numbers = np.array([origins.number(origin) for origin in known], np.int32)
-    columns = {"origin": numbers[sources.indices.to_numpy()]}
+    columns = {"origin": stored_origins(table["origin"].combine_chunks(), origins)}
     columns |= {name: table[name].combine_chunks() for name in ["position", *needed]}
     columns |= {f"text:{field}": column(f"text:{field}", pa.string()) for field in layout.texts}
     # Where stream time went back, the stamps before were lowered to it.

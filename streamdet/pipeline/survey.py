@@ -4,9 +4,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamdet.core.events import Window
-from streamdet.distance.colours import ColouredGrid
 from streamdet.distance.grid import SlidingGrid
 from streamdet.distance.lattice import MAX_GRID_DIMENSIONS
+from streamdet.distance.sliding_colours import ColouredGrid
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.wording import iso_time
 
@@ -18,6 +18,10 @@ class Survey:
         self.standing = np.empty(0, np.int64)
         self.ids: dict[int, str] = {}  # of the standing outliers, which outlive their records
         self.last: Window | None = None
+
+    def follow(self, grid: SlidingGrid) -> None:
+        """The grid has been rebuilt, and so are the colours."""
+        self._grid, self._colours = grid, None
 
     def slide(self, arrivals: int, start: int, end: int, now: int | None) -> Window:
         grid, size = self._grid, end - start

@@ -1,5 +1,6 @@
-"""Lengths in a config: a number of records, or a duration such as "90s" or "1h30m"."""
+"""Quantities in a config: a number of records, a duration such as "1h30m", a size or a rate."""
 
+import math
 import re
 from fractions import Fraction
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from streamdet.sinks.spec import Sink
 from streamdet.sinks.storm import Rate
 
 MAX_RECORDS = 1_000_000_000
+LEAST_MEMORY = 1 << 20
 _MAX_DAYS = 36_500
 _UNITS = {"ms": 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
 _TERM = re.compile(r" *([0-9]{1,12}(?:\.[0-9]{1,9})?) *(ms|[smhdw]) *")
@@ -36,6 +38,22 @@ def parse_span(key: str, value: int | str, *, zero: bool = False) -> Span:
     if not (0 if zero else 1) <= total <= _MAX_DAYS * DAY:
         raise ConfigError(f"{key} must be above 0 and at most {_MAX_DAYS:,} days")
     return Span(microseconds=total)
+
+
+def parse_memory(key: str, text: str) -> int:
+    """A budget in bytes. MB and MiB both mean 2^20."""
+    parts = re.fullmatch(r" *([0-9]{1,15}(?:\.[0-9]{1,9})?) *(?:([kmgt])i?)?b? *", text.lower())
+    if not parts:
+        raise ConfigError(f"{key} cannot be {quote(text)}; write a size such as 64MB or 2GB")
+    size = int(Fraction(parts[1]) * 1024 ** " kmgt".index(parts[2] or " "))
+    if size < LEAST_MEMORY:
+        raise ConfigError(f"{key} {text} is too small; give at least {size_text(LEAST_MEMORY)}")
+    return size
+
+
+def size_text(size: float) -> str:
+    """Rounded up."""
+    return f"{math.ceil(size / 2**20)}MB" if size < 2**33 else f"{math.ceil(size / 2**30)}GB"
 
 
 def rate_of(sink: Sink) -> Rate | None:

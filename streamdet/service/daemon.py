@@ -16,7 +16,6 @@ from streamdet.service.delivery import start_couriers, stop_couriers
 from streamdet.service.engine import ALWAYS_RAISED, Engine
 from streamdet.service.http import serving
 from streamdet.service.intake import open_source
-from streamdet.service.lof_worker import MAX_WAITING_SLIDES
 from streamdet.service.signals import Signals
 from streamdet.service.status import Status
 from streamdet.sources.live import LiveSource, Polled
@@ -26,6 +25,7 @@ from streamdet.storage.record_log import remove_stray_pages
 _POLL_SECONDS = 0.2
 _LOF_POLL_SECONDS = 0.02
 _DRAIN_SECONDS = 10
+_MAX_WAITING_SLIDES = 100
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
             if signals.reload:
                 signals.reload = False
                 engine = _reload(engine, reread, database, origins, status)
-            paused = status.backlog_full or engine.waiting_slides >= MAX_WAITING_SLIDES
+            paused = status.backlog_full or engine.waiting_slides >= _MAX_WAITING_SLIDES
             _advance(engine, None if paused else source, status)
         log.info("stopping: %s records read", f"{engine.pipeline.counts.read:,}")
         deadline = time.monotonic() + _DRAIN_SECONDS
@@ -62,13 +62,13 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
 
 
 def _advance(engine: Engine, source: LiveSource | None, status: Status) -> None:
-    """Commit what the source and the LOF detector have ready."""
-    engine.tend_lof()
+    """Commit what the source and the chores have ready."""
+    engine.tend_chores()
     wait = _LOF_POLL_SECONDS if engine.waiting_slides else _POLL_SECONDS
     if not source:
         time.sleep(wait)
     polled = source.poll(wait) if source else None
-    if not polled and not engine.tend_lof():
+    if not polled and not engine.tend_chores():
         return
     began, end = time.monotonic(), engine.journal_end
     polled = polled or Polled(None, {})

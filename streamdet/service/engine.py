@@ -13,8 +13,8 @@ from streamdet.core.errors import ConfigError
 from streamdet.core.events import DeadLetter, Drift, Raised, Reject, event_type
 from streamdet.pipeline.checkpoint import Checkpoint
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.pipeline import Counts, Pipeline
-from streamdet.service.lof_worker import LofWorker
+from streamdet.pipeline.pipeline import Pipeline, Totals
+from streamdet.service.worker import Worker
 from streamdet.sources.files import Files
 from streamdet.sources.live import Polled
 from streamdet.sources.ordering import TimeOrder
@@ -31,34 +31,34 @@ class Engine:
     def __init__(self, config: Config, database: Database, origins: Origins) -> None:
         self.config, self._database, self._origins = config, database, origins
         self._checkpoint, self.journal = Checkpoint(database), Journal(database)
-        counts = msgspec.convert(database.load("counts").get("", {}), Counts)
+        counts = msgspec.convert(database.load("counts").get("", {}), Totals)
         self.pipeline = Pipeline(
-            self._checkpoint.restore(config, ALWAYS_RAISED, origins, defer_lof=True), counts
+            self._checkpoint.restore(config, ALWAYS_RAISED, origins, deferred=True), counts
         )
         self._journalled = {"alert", *(kind for sink in config.sinks for kind in sink.events)}
         self.journal_end = self.journal.end()
         self.committed_at = time.time()
-        self._lof: LofWorker | None = None
+        self._lof, self._audit = Worker("lof"), Worker("audit")
 
     @property
     def waiting_slides(self) -> int:
         judging = self.pipeline.group.judging
         return len(judging.lof.waiting) if judging and judging.lof else 0
 
-    def tend_lof(self) -> bool:
-        """Keep the LOF detector working; say whether it has results to commit."""
-        judging = self.pipeline.group.judging
-        if not judging or not judging.lof:
-            return bool(self._checkpoint.unfinished)
-        self._lof = self._lof or LofWorker(judging.lof)
-        if judging.lof.busy:
-            self._lof.wake.set()
-        return self._lof.has_results
+    def tend_chores(self) -> bool:
+        """Keep LOF and audits going; say whether they have results to commit."""
+        if judging := self.pipeline.group.judging:
+            if judging.lof:
+                self._lof.attend(judging.lof)
+            if judging.auditor:
+                judging.auditor.folder = self.config.state.dir
+                self._audit.attend(judging.auditor)
+        return self._lof.has_results or self._audit.has_results or bool(self._checkpoint.unfinished)
 
     def close(self) -> None:
         """Slides that LOF has not finished are in the checkpoint, and are done after a restart."""
-        if self._lof:
-            self._lof.stop()
+        self._lof.stop()
+        self._audit.stop()
 
     def prime(self) -> None:
         """Only new state is primed, and all at once, so that a crash leaves none of it."""
@@ -84,8 +84,7 @@ class Engine:
         if unfinished := self._checkpoint.unfinished:
             log.warning("LOF was turned off with %d slides not yet scored", len(unfinished))
             raised, self._checkpoint.unfinished = unfinished + raised, []
-        if self._lof:
-            raised += self.pipeline.count(self._lof.collect())
+        raised += self.pipeline.count(self._lof.collect() + self._audit.collect())
         raised = [each for each in raised if event_type(each.event) in self._journalled]
         if not config.fields.time:  # rates then go by the wall clock
             raised = [each._replace(stamp=time.time_ns() // 1000) for each in raised]

@@ -30,6 +30,8 @@ class Metrics(Collector):
         now, source, couriers = status.now, status.source, status.couriers
         outcomes = {outcome: getattr(now.counts, outcome) for outcome in _OUTCOMES}
         cells = (now.slide and now.slide.cells) or dict.fromkeys(COLOURS, 0)
+        passes = {"cell-disk": 0.0, "nested-loop": 0.0}
+        passes |= {now.audit.algorithm: now.audit.passes} if now.audit else {}
         alerts = {
             "distance": now.counts.alerts - now.counts.lof_alerts,
             "lof": now.counts.lof_alerts,
@@ -48,6 +50,11 @@ class Metrics(Collector):
                 "lof_pruned_ratio", "Micro-clusters that the last slide ruled out.", now.lof_pruned
             ),
             _metric("lof_waiting_slides", "Slides that LOF has yet to finish.", now.waiting_slides),
+            _metric("audits_total", "Audits of the window.", now.counts.audits),
+            _metric(
+                "audit_mismatches_total", "Audits that disagreed.", now.counts.audit_mismatches
+            ),
+            _metric("audit_passes", "Of the last audit, under its algorithm.", passes, "algorithm"),
             _metric("entities", "Entities whose history is held.", now.entities),
             _metric("stream_time_seconds", "Stream time, as a Unix time.", now.stream_time),
             _metric("warmup_progress_ratio", "1 once the warm-up has ended.", now.warmup),

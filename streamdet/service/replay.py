@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from streamdet.core.batch import Batch
-from streamdet.core.errors import StreamdetError
 from streamdet.pipeline.config import Config
 from streamdet.service.read_ahead import ReadAhead
 from streamdet.sinks.direct import Receiver, deliver
@@ -28,7 +27,7 @@ class Progress(NamedTuple):
     status: str
     share_done: float | None
     records: int
-    alerts: int
+    alerts: int | None = None
 
 
 def replay(
@@ -65,14 +64,9 @@ def replay(
                     Progress(pipeline.status, judged / order.count, judged, pipeline.counts.alerts)
                 )
             else:
-                on_progress(Progress("reading", share, order.count, 0))
+                on_progress(Progress("reading", share, order.count))
         deliver(pipeline.finish(), sinks)
     return pipeline
-
-
-def check_usable(pipeline: "Pipeline") -> None:
-    if (reject := pipeline.first_reject) and not pipeline.group.arrived:
-        raise StreamdetError(f"no row could be used; the first, {reject.place}: {reject.reason}")
 
 
 def _in_time_order(history: History, order: TimeOrder) -> Iterator[Batch]:

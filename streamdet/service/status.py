@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from prometheus_client import Histogram
 
-from streamdet.core.events import Window
+from streamdet.core.events import Audit, Window
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.pipeline import Counts
+from streamdet.pipeline.pipeline import Totals
 from streamdet.service.delivery import Courier
 from streamdet.service.engine import Engine
 from streamdet.sources.live import Health, Polled
@@ -27,7 +27,7 @@ class Snapshot:
 
     drift: dict[str, float]
     stage: str = "starting"
-    counts: Counts = field(default_factory=Counts)
+    counts: Totals = field(default_factory=Totals)
     late: int = 0
     stream_time: float = 0
     warmup: float = 0
@@ -35,6 +35,7 @@ class Snapshot:
     waiting: int = 0
     entities: int = 0
     slide: Window | None = None
+    audit: Audit | None = None
     lof_pruned: float = 0
     waiting_slides: int = 0
     rejects_in_a_row: int = 0
@@ -72,6 +73,7 @@ class Status:
             waiting=group.arrived - (judging.extent.end if judging else 0),
             entities=group.extractor.entity_count,
             slide=judging.survey.last if judging else None,
+            audit=pipeline.last_audit,
             lof_pruned=judging.lof.pruned if judging and judging.lof else 0,
             waiting_slides=engine.waiting_slides,
             rejects_in_a_row=pipeline.rejects_in_a_row,

@@ -1,33 +1,28 @@
-"""CSV: finds the header and the separator from the fields that are wanted, then parses rows."""
+"""CSV: parses the rows below the header."""
 
-import csv
-import re
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from streamdet.core.arrays import Bytes
-from streamdet.core.errors import ConfigError, StreamdetError, suggest
+from streamdet.core.batch import Layout
+from streamdet.sources.csv_header import column_places, find_header
 from streamdet.sources.raw import RawRows, no_rows
-
-MAX_TITLE_LINES = 1000
-_SEPARATORS = ",;\t|"
-# A line, in which a short quoted heading may be wrapped.
-_LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n])*+)(?:\r\n|\r|\n)')
 
 
 class CsvParser:
-    def __init__(
-        self, names: Sequence[str], header: Sequence[str] = (), separator: str = ","
-    ) -> None:
+    def __init__(self, layout: Layout, header: Sequence[str] = (), separator: str = ",") -> None:
         """Given a header, it starts in the middle of a file."""
         self.line = 1
-        self._names = names
-        self.separator, self.header = separator, list(header)
-        self._places = {name: str(column_index(name, header)) for name in names} if header else {}
+        self._names, self._others = layout.names, layout.others
+        self._take_header(header, separator)
+
+    def _take_header(self, header: Sequence[str], separator: str) -> None:
+        places = column_places(self._names, header, self._others) if header else {}
+        self.header, self.separator = list(header), separator
+        self._places = {name: str(place) for name, place in places.items()}
 
     def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
         skipped = 0 if self.header else self._read_header(data, final)
@@ -79,44 +74,9 @@ class CsvParser:
         )
 
     def _read_header(self, data: bytes, final: bool) -> int:
-        """Take the first line that names every field, and return the bytes up to its end."""
-        wanted = {_plain(name) for name in self._names}
-        best: list[str] = []
-        best_fit = (0, 0)
-        lines = list(islice(_LINE.finditer(data), MAX_TITLE_LINES))
-        for line in lines:
-            text = line[1][: csv.field_size_limit()].decode(errors="replace")
-            text = " ".join(text.splitlines())
-            for separator in _SEPARATORS:
-                header = [name.strip() for name in next(csv.reader([text], delimiter=separator))]
-                fit = len(wanted & set(map(_plain, header))), sum(map(bool, header))
-                if fit > best_fit:
-                    best, best_fit, self.separator = header, fit, separator
-            if best_fit[0] == len(wanted):
-                self._places = {name: str(column_index(name, best)) for name in self._names}
-                self.header, self.line = best, len(data[: line.end()].splitlines()) + 1
-                return line.end()
-        if best and (final or len(lines) == MAX_TITLE_LINES):
-            if any("\0" in name or "\ufffd" in name for name in best):
-                raise StreamdetError(
-                    "the header is not UTF-8 text; set --encoding or source.encoding"
-                )
-            for name in self._names:
-                column_index(name, best)
-        return 0
-
-
-def column_index(name: str, header: Sequence[str]) -> int:
-    """Where a field is: the column of that very name, or else of that name in another case."""
-    places = [place for place, column in enumerate(header) if column == name] or [
-        place for place, column in enumerate(header) if _plain(column) == _plain(name)
-    ]
-    if not places:
-        raise ConfigError(f"there is no column {name!r}; {suggest(name, header)}")
-    if len(places) > 1:
-        raise StreamdetError(f"{len(places)} columns are named {name!r}; rename all but one")
-    return places[0]
-
-
-def _plain(name: str) -> str:
-    return " ".join(name.casefold().split())
+        """Returns the bytes up to its end."""
+        if not (header := find_header(data, self._names, final)):
+            return 0
+        self._take_header(header.names, header.separator)
+        self.line = len(data[: header.end].splitlines()) + 1
+        return header.end

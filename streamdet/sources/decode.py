@@ -52,6 +52,11 @@ def decode(
         if text.null_count > raw.null_count:
             lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())
             reject(name, lost, _NOT_UTF8)
+    for name in (name for name in rows.columns if name not in layout.names):
+        raw = rows.columns[name]
+        columns[f"other:{name}"] = (
+            raw if raw.type == pa.binary() else as_text(raw).cast(pa.binary())
+        )
 
     records, positions = pa.record_batch(columns), rows.positions
     if faults:

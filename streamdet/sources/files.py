@@ -27,7 +27,7 @@ from streamdet.sources.raw import LineParser, RawRows
 from streamdet.sources.spelling import Spelling, settle
 
 STDIN = "-"
-_PIECE_BYTES = 4 << 20
+PIECE_BYTES = 4 << 20
 GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,14 @@ log = logging.getLogger(__name__)
 class Files:
     """The records of some files, one file after another."""
 
-    def __init__(self, paths: Sequence[str], layout: Layout, encoding: str = "utf-8") -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        layout: Layout,
+        encoding: str = "utf-8",
+        piece_bytes: int = PIECE_BYTES,
+    ) -> None:
+        self._piece_bytes = piece_bytes
         self._paths, self._layout, self._encoding = paths, layout, encoding
         self.origins: list[Origin] = []
         self._bytes_read = 0
@@ -76,11 +83,11 @@ class Files:
                 if stream is not file or not file.seekable():
                     seekable = stack.enter_context(tempfile.TemporaryFile())  # type: ignore[arg-type]
                     shutil.copyfileobj(stream, seekable)
-                unit, chunks = "row", parse_parquet(seekable, self._layout.names)
+                unit, chunks = "row", parse_parquet(seekable, self._layout)
             else:
                 # A pipe's records are passed on as they come.
                 read = stream.read if file.seekable() else stream.read1
-                unit, chunks = "line", self._parse_text(iter(partial(read, _PIECE_BYTES), b""))
+                unit, chunks = "line", self._parse_text(iter(partial(read, self._piece_bytes), b""))
             self.origins.append(Origin(name, unit))
             before, spelling = self._bytes_read, Spelling.of(self._layout)
             for rows in settle(chunks, self._layout, spelling):
@@ -127,4 +134,4 @@ def parser_for(head: bytes, layout: Layout) -> LineParser:
     if opening.startswith(b"PK\x03\x04"):
         raise StreamdetError("this is a zip file or a workbook; unpack it, or save it as CSV")
     is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
-    return JsonParser(layout) if is_json else CsvParser(layout.names)
+    return JsonParser(layout) if is_json else CsvParser(layout)

@@ -123,7 +123,7 @@ class FollowedFile:
 
     def _start_parser(self, text: bytes) -> LineParser:
         if self.place.header:
-            return CsvParser(self._layout.names, self.place.header, self.place.separator)
+            return CsvParser(self._layout, self.place.header, self.place.separator)
         return parser_for(self.place.separator.encode() or text, self._layout)
 
     def _skip_line(self, descriptor: int) -> Batch | None:

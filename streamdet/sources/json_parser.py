@@ -1,6 +1,7 @@
 """JSON objects, one per line or message. Each is decoded alone, so a bad one spoils no other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -13,13 +14,19 @@ from streamdet.core.batch import Layout
 from streamdet.sources.raw import RawRows
 
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_SAMPLE, _MOST_FIELDS = 1000, 1000
 
 
 class JsonParser:
     def __init__(self, layout: Layout) -> None:
         self.line = 1
         self._layout = layout
-        keys = dict.fromkeys(key for name in layout.names for key in (name, name.split(".")[0]))
+        self._seeks_others = layout.others
+        self._decode_only(layout.names)
+
+    def _decode_only(self, names: list[str]) -> None:
+        self._names = names
+        keys = dict.fromkeys(key for name in names for key in (name, name.split(".")[0]))
         self._attributes = {key: f"field{index}" for index, key in enumerate(keys)}
         record = msgspec.defstruct(
             "Record",
@@ -36,6 +43,9 @@ class JsonParser:
         return self.parse_messages(lines, positions), len(data)
 
     def parse_messages(self, messages: Sequence[bytes], positions: Ints) -> RawRows:
+        if self._seeks_others and (found := _field_names(messages[:_SAMPLE])):
+            self._seeks_others = False
+            self._decode_only(list(dict.fromkeys([*self._names, *found])))
         faults = []
         try:
             records = list(map(self._decode, messages))
@@ -49,7 +59,7 @@ class JsonParser:
                     if message.strip():
                         faults.append((position, _reason(fault)))
             positions = np.array(sound, np.int64)
-        columns = {name: self._column(name, records) for name in self._layout.names}
+        columns = {name: self._column(name, records) for name in self._names}
         return RawRows(columns, positions, faults)
 
     def _column(self, name: str, records: list[Any]) -> pa.Array:
@@ -72,6 +82,21 @@ class JsonParser:
         if self._layout.decimal == "," and name in self._layout.numbers:
             values = [str(v).replace(".", ",") if isinstance(v, float) else v for v in values]
         return pa.array(map(_as_written, values), pa.string())
+
+
+def _field_names(messages: Sequence[bytes]) -> list[str]:
+    def leaves(value: dict[str, Any], prefix: str) -> Iterator[str]:
+        for key, inner in value.items():
+            if isinstance(inner, dict):
+                yield from leaves(inner, f"{prefix}{key}.")
+            elif key.isprintable() and not {'"', "\\"} & set(key):  # msgspec cannot name the rest
+                yield prefix + key
+
+    names: dict[str, None] = {}
+    for message in messages:
+        with suppress(*_FAULTS):
+            names |= dict.fromkeys(leaves(msgspec.json.decode(message, type=dict), ""))
+    return list(names)[:_MOST_FIELDS]
 
 
 def _reach(value: Any, path: list[str]) -> Any:

@@ -1,22 +1,27 @@
 """Parquet: reads only the named columns, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streamdet.sources.csv_parser import column_index
+from streamdet.core.batch import Layout
+from streamdet.sources.csv_header import column_places
 from streamdet.sources.raw import RawRows
 
 
-def parse_parquet(file: IO[bytes], names: Sequence[str]) -> Iterator[RawRows]:
+def parse_parquet(file: IO[bytes], layout: Layout) -> Iterator[RawRows]:
     """Rows are numbered from 1."""
     parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     leaves = [parquet.schema.column(index).path for index in range(len(parquet.schema))]
     known = list(dict.fromkeys([*parquet.schema_arrow.names, *leaves]))
-    paths = {name: known[column_index(name, known)] for name in names}
+    paths = {
+        name: known[place]
+        for name, place in column_places(layout.names, known, layout.others).items()
+        if name in layout.names or (name in leaves and _is_single(parquet, leaves.index(name)))
+    }
     row = 1
     for batch in parquet.iter_batches(columns=list(dict.fromkeys(paths.values()))):
         columns = {}
@@ -25,3 +30,8 @@ def parse_parquet(file: IO[bytes], names: Sequence[str]) -> Iterator[RawRows]:
             columns[name] = pc.struct_field(batch[first], inner) if inner else batch[first]
         yield RawRows(columns, np.arange(row, row + len(batch)))
         row += len(batch)
+
+
+def _is_single(parquet: pyarrow.parquet.ParquetFile, leaf: int) -> bool:
+    """Whether a row has one value there, and not a list."""
+    return not parquet.schema.column(leaf).max_repetition_level

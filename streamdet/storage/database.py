@@ -6,11 +6,11 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
-from streamdet.core.errors import StreamdetError
+from streamdet.core.errors import ConfigError, StreamdetError
 
 FORMAT_VERSION = 1
 _SCHEMA = f"""
@@ -38,26 +38,35 @@ class StateInUse(StreamdetError):
     pass
 
 
+def _lock(folder: Path) -> IO[str]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file = (folder / "lock").open("a")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise StateInUse(
+            f"the state folder {folder} is in use by another streamdet; stop that one, or give "
+            "this one another state.dir"
+        ) from None
+    return file
+
+
 class Database:
     """One connection, which threads take in turns."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder_lock = (folder / "lock").open("a")
-        try:
-            fcntl.flock(self._folder_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._folder_lock.close()
-            raise StateInUse(
-                f"the state folder {folder} is in use by another streamdet; stop that one, or "
-                "give this one another state.dir"
-            ) from None
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        """A reader needs no lock, so it can look while the daemon runs."""
+        self.folder, path = folder, folder / "state.db"
+        if read_only and not path.is_file():
+            raise ConfigError(f"{folder} is not a state folder: it has no state.db")
+        self._folder_lock = None if read_only else _lock(folder)
         self._turn = threading.RLock()
         self._after_commit: list[Path] = []
         with self._errors():
+            address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
             self._connection = sqlite3.connect(
-                folder / "state.db", isolation_level=None, check_same_thread=False
+                address, uri=True, isolation_level=None, check_same_thread=False
             )
             (version,) = self._connection.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -66,9 +75,11 @@ class Database:
                     f"{folder} has state format {version}, and this streamdet reads up to "
                     f"{FORMAT_VERSION}; upgrade streamdet"
                 )
-            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-            if version == 0:
-                self._connection.executescript(_SCHEMA)
+            if not read_only:
+                self._connection.executescript(
+                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                    + _SCHEMA * (not version)
+                )
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -109,7 +120,8 @@ class Database:
     def close(self) -> None:
         with self._turn:
             self._connection.close()
-            self._folder_lock.close()
+            if self._folder_lock:
+                self._folder_lock.close()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

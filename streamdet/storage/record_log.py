@@ -17,11 +17,12 @@ class RecordLog:
     def __init__(self, database: Database, name: str) -> None:
         self._database, self._name = database, name
         self._tail: list[pa.RecordBatch] | None = None
-        (database.folder / "pages").mkdir(exist_ok=True)
 
     def append(self, first: int, records: pa.RecordBatch) -> None:
         if self._tail is None:
-            self._tail = [part for _, part in self._read_tail(strict=True)]
+            query = "SELECT coalesce(min(first), ?) FROM tail WHERE log = ?"
+            ((start,),) = self._database.run(query, first, self._name)
+            self._tail = [part for _, part in self.read(start)]
         held = sum(map(len, self._tail))
         if held + len(records) < PAGE_ROWS:
             data, checksum = encode_page(records)
@@ -43,6 +44,7 @@ class RecordLog:
             "INSERT INTO pages (log, first, rows) VALUES (?, ?, ?) RETURNING id",
             *(self._name, first, len(records)),
         )
+        (self._database.folder / "pages").mkdir(exist_ok=True)
         checksum = write_page(page_path(self._database, page), records)
         self._database.run("UPDATE pages SET checksum = ? WHERE id = ?", checksum, page)
 
@@ -62,29 +64,27 @@ class RecordLog:
 
         Unless `strict`, damaged ones are left out.
         """
-        for first, part in [*self._read_pages(start, strict), *self._read_tail(strict)]:
-            if first + len(part) > start:
-                yield max(first, start), part[max(0, start - first) :]
-
-    def _read_pages(self, start: int, strict: bool) -> Iterator[tuple[int, pa.RecordBatch]]:
+        # One statement, so that a reader beside the daemon sees each record once.
         query = (
-            "SELECT id, first, checksum FROM pages WHERE log = ? AND first + rows > ? ORDER BY id"
+            "SELECT first, id, checksum, NULL FROM pages WHERE log = ?1 AND first + rows > ?2 "
+            "UNION ALL SELECT first, id, checksum, page FROM tail WHERE log = ?1 "
+            "AND first + rows > ?2 ORDER BY first, id"
         )
-        for page, first, checksum in self._database.run(query, self._name, start):
+        database = self._database
+        for first, page, checksum, data in database.run(query, self._name, start):
             try:
-                yield first, read_page(page_path(self._database, page), checksum)
+                if data is None:
+                    part = read_page(page_path(database, page), checksum)
+                else:
+                    part = decode_page(data, checksum, database.folder / "state.db")
             except DamagedState:
-                if strict:
+                expired = data is None and not database.run(
+                    "SELECT 1 FROM pages WHERE id = ?", page
+                )
+                if strict and not expired:
                     raise
-
-    def _read_tail(self, strict: bool) -> Iterator[tuple[int, pa.RecordBatch]]:
-        query = "SELECT first, checksum, page FROM tail WHERE log = ? ORDER BY id"
-        for first, checksum, data in self._database.run(query, self._name):
-            try:
-                yield first, decode_page(data, checksum, self._database.folder / "state.db")
-            except DamagedState:
-                if strict:
-                    raise
+            else:
+                yield max(first, start), part[max(0, start - first) :]
 
 
 def page_path(database: Database, page: int) -> Path:

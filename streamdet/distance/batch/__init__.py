@@ -1,0 +1,1 @@
+"""Knorr and Ng's algorithms for a whole table."""

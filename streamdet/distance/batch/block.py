@@ -1,0 +1,105 @@
+"""Points in memory, arranged so that the neighbours of others can be counted among them."""
+
+import numpy as np
+
+from streamdet.core.arrays import Floats, Int32s, Ints
+from streamdet.core.cores import on_all_cores
+from streamdet.core.hints import natural
+from streamdet.core.jit import kernel
+from streamdet.core.metric import covers
+from streamdet.distance.cells import Cells, empty_cells, insert, place
+from streamdet.distance.counting import count_neighbours
+from streamdet.distance.partition import fit_partition, locate
+from streamdet.distance.records import HOMELESS
+
+_LEAST_SHARE = 20_000  # points that are worth a thread, when each costs a few nanoseconds
+_LEAST_SEARCHES = 500
+
+
+def block_bytes(dimensions: int) -> int:
+    """At most what one point takes while a block is built and searched, the point included."""
+    return 24 * dimensions + 48
+
+
+class Block:
+    def __init__(self, points: Floats, radius: float) -> None:
+        self._limit, self._size = radius * radius, len(points)
+        self._tree, count = fit_partition(points, self._limit)
+        self._homes = self._locate(points)
+        self._cells = empty_cells(count, len(points), points.shape[1])
+        self._sizes = np.zeros(count, np.int64)
+        _fill(self._cells, points, self._homes, self._sizes)
+
+    def count(self, points: Floats, counts: Ints, wanted: int, *, own: bool = False) -> None:
+        """Add each point's neighbours here to `counts`, which stay exact while below `wanted`.
+
+        `own` says that these are the block's own points.
+        """
+        homes = self._homes if own else self._locate(points)
+        _count_crowds(self._cells, self._sizes, points, homes, self._limit, wanted, counts)
+        rows = np.flatnonzero(counts < wanted)
+        # Cell by cell, for the cache's sake; numpy sorts 16-bit keys in linear time.
+        coarse = homes[rows] >> max(0, len(self._sizes).bit_length() - 16)
+        rows = rows[np.argsort(coarse.astype(np.uint16), kind="stable")]
+
+        def search(part: Ints) -> None:
+            cells = self._cells._replace(counters=np.zeros(16, np.int64))  # one for each thread
+            _search(cells, self._size, points, homes, part, self._limit, wanted, counts)
+
+        on_all_cores(search, rows, _LEAST_SEARCHES)
+
+    def _locate(self, points: Floats) -> Int32s:
+        homes = np.full(len(points), HOMELESS, np.int32)
+
+        def descend(rows: range) -> None:
+            tree = self._tree._replace(walkers=np.empty_like(self._tree.walkers))
+            locate(tree, points, homes, rows.start, rows.stop)
+
+        on_all_cores(descend, range(len(points)), _LEAST_SHARE)
+        return homes
+
+
+@kernel
+def _fill(cells: Cells, points: Floats, homes: Int32s, sizes: Ints) -> None:
+    for row in range(len(points)):
+        insert(cells, homes[row], points[row], row)
+        sizes[natural(homes[row])] += 1
+
+
+@kernel
+def _count_crowds(
+    cells: Cells,
+    sizes: Ints,
+    points: Floats,
+    homes: Int32s,
+    limit: float,
+    wanted: int,
+    counts: Ints,
+) -> None:
+    """Settle the points whose own cell has enough, and lies wholly within their radius."""
+    for row in range(len(points)):
+        home = natural(homes[row])
+        district, lane = place(home)
+        if counts[row] + sizes[home] >= wanted and covers(
+            cells.boxes, district, lane, points[row], limit
+        ):
+            counts[row] = wanted
+
+
+@kernel
+def _search(
+    cells: Cells,
+    size: int,
+    points: Floats,
+    homes: Int32s,
+    rows: Ints,
+    limit: float,
+    wanted: int,
+    counts: Ints,
+) -> None:
+    first = min(size, 0)  # not a literal, for which the search would be compiled again
+    for row in rows:
+        short = wanted - counts[row]
+        counts[row] += count_neighbours(cells, homes[row], points[row], limit, first, size, short)[
+            0
+        ]

@@ -1,0 +1,86 @@
+"""Runs the algorithm that is named, or chooses one and says why."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from streamdet.distance.batch.find_all_outs import DoesNotFit, find_all_outs_d, find_all_outs_m
+from streamdet.distance.batch.nested_loop import nested_loop, pages_per_block
+from streamdet.distance.batch.suspects import Outliers, in_row_order
+from streamdet.distance.colours import CellGrid, layers_for
+from streamdet.distance.lattice import MAX_GRID_DIMENSIONS
+from streamdet.storage.paged_table import PagedTable
+
+Algorithm = Literal["auto", "cell", "cell-disk", "nested-loop"]
+
+# In memory, NL's own cells beat the paper's grid above this, and tie with it there.
+_CELL_DIMENSIONS = 3
+_SAMPLE = 32_768
+_LEAST_CROWD = 8
+
+
+class Scanned(NamedTuple):
+    outliers: Outliers
+    algorithm: Algorithm
+    why: str
+
+
+def find_outliers(
+    table: PagedTable, radius: float, needed: int, algorithm: Algorithm, memory: int
+) -> Scanned:
+    """Only a named cell algorithm raises `DoesNotFit`."""
+    if algorithm != "auto":
+        return Scanned(_run(algorithm, table, radius, needed, memory), algorithm, "as asked")
+    if pages_per_block(table, memory) < table.pages:
+        return find_on_disk(table, radius, needed, memory)
+    if table.dimensions > _CELL_DIMENSIONS:
+        why = f"the table fits in memory, and {table.dimensions} columns make too many cells"
+    elif not _is_crowded(table, radius, needed):
+        why = "the table fits in memory, and its cells hold too few rows for counts to settle them"
+    else:
+        why = "the table fits in memory, and most rows lie in crowded cells"
+        return _with_fallback("cell", why, table, radius, needed, memory)
+    return Scanned(_run("nested-loop", table, radius, needed, memory), "nested-loop", why)
+
+
+def find_on_disk(table: PagedTable, radius: float, needed: int, memory: int) -> Scanned:
+    """FindAllOutsD, or else NL."""
+    if table.dimensions <= MAX_GRID_DIMENSIONS:
+        why = "the table is on disk, and its cells and undecided rows fit in memory"
+        return _with_fallback("cell-disk", why, table, radius, needed, memory)
+    why = f"{table.dimensions} columns make too many cells"
+    return Scanned(_run("nested-loop", table, radius, needed, memory), "nested-loop", why)
+
+
+def _with_fallback(
+    algorithm: Algorithm, why: str, table: PagedTable, radius: float, needed: int, memory: int
+) -> Scanned:
+    try:
+        return Scanned(_run(algorithm, table, radius, needed, memory), algorithm, why)
+    except DoesNotFit as error:
+        why = f"{algorithm} found no room for {error.what}"
+    return Scanned(_run("nested-loop", table, radius, needed, memory), "nested-loop", why)
+
+
+def _run(
+    algorithm: Algorithm, table: PagedTable, radius: float, needed: int, memory: int
+) -> Outliers:
+    if not table.rows:
+        return in_row_order([])
+    if algorithm == "nested-loop":
+        return nested_loop(table, radius, needed, pages_per_block(table, memory))
+    find = find_all_outs_m if algorithm == "cell" else find_all_outs_d
+    return find(table, radius, needed, memory)
+
+
+def _is_crowded(table: PagedTable, radius: float, needed: int) -> bool:
+    """Whether, by a sample, a row's cell and first layer hold well over M others."""
+    if not table.rows:
+        return False
+    step = max(16, table.rows // _SAMPLE)
+    grid = CellGrid(radius, table.dimensions)
+    counts = np.bincount(grid.add(table.sample(step)))
+    mates = float((counts * (counts - 1)).sum() / counts.sum()) * step
+    # The mean hides the thin fringes, and each further column widens them.
+    enough = 2 * needed * (1 if table.dimensions < _CELL_DIMENSIONS else 32)
+    return mates >= _LEAST_CROWD and mates * layers_for(table.dimensions).in_l1 > enough

@@ -1,0 +1,56 @@
+"""Does chores beside the daemon's loop, so that no alert on arrival waits for them."""
+
+import threading
+from collections import deque
+from queue import SimpleQueue
+from typing import Any
+
+from streamdet.core.events import Raised
+from streamdet.pipeline.chores import Chore
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self._queue: SimpleQueue[Chore | None] = SimpleQueue()
+        self._queued: set[Chore] = set()
+        self._results: deque[tuple[Chore, Any]] = deque()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self._results)
+
+    def attend(self, chore: Chore) -> None:
+        if chore.busy and chore not in self._queued:
+            if self._thread.ident is None:
+                self._thread.start()
+            self._queued.add(chore)
+            self._queue.put(chore)
+
+    def collect(self) -> list[Raised]:
+        """The events of the steps finished so far, which the caller must now commit."""
+        raised = []
+        while self._results:
+            chore, result = self._results.popleft()
+            if isinstance(result, Exception):
+                raise result
+            raised += chore.accept(result)
+        return raised
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._queue.put(None)
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while (chore := self._queue.get()) is not None:
+            self._queued.discard(chore)
+            try:
+                while chore.busy and not self._stopped:
+                    if (result := chore.step()) is not None:
+                        self._results.append((chore, result))
+            except Exception as error:
+                self._results.append((chore, error))
+                return

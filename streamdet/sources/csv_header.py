@@ -1,0 +1,127 @@
+"""Finds a CSV file's header and separator, below any title."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from streamdet.core.errors import ConfigError, StreamdetError, suggest
+
+MAX_TITLE_LINES = 1000
+_SEPARATORS = ",;\t|"
+# A line, in which a short quoted heading may be wrapped.
+_LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n])*+)(?:\r\n|\r|\n)')
+_VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
+
+
+class Header(NamedTuple):
+    names: list[str]  # numbers from 1, where the file has no header
+    separator: str
+    end: int  # the bytes before the first row
+
+
+def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | None:
+    """The first line that names every wanted field; with none wanted, the one that looks right.
+
+    None while more data may yet bring it.
+    """
+    lines = list(islice(_LINE.finditer(data), 2 * MAX_TITLE_LINES))
+    final = final or len(lines) >= MAX_TITLE_LINES
+    plain = {_plain(name) for name in wanted}
+    numbered = all(name.isdecimal() for name in wanted)
+    if numbered and (guessed := _guess(lines, final)):
+        if plain <= set(map(_plain, guessed.names)):
+            return guessed
+    elif not wanted:
+        return None
+    best, best_fit = Header([], ",", 0), (0, 0)
+    for line in lines[:MAX_TITLE_LINES]:
+        for separator in _SEPARATORS:
+            names = _cells(line, separator)
+            fit = len(plain & set(map(_plain, names))), sum(map(bool, names))
+            if fit > best_fit:
+                best, best_fit = Header(names, separator, line.end()), fit
+        if best_fit[0] == len(plain):
+            return best
+    if not best.names or not final:
+        return None
+    if any("\0" in name or "\ufffd" in name for name in best.names):
+        raise StreamdetError("the header is not UTF-8 text; set --encoding or source.encoding")
+    # It lacks a field, as `column_index` will say.
+    return best if best_fit[0] else _guess(lines, final) or best
+
+
+def _guess(lines: Sequence[re.Match[bytes]], final: bool) -> Header | None:
+    options = [
+        option for separator in _SEPARATORS if (option := _guess_with(lines, separator)) is not None
+    ]
+    if options:
+        return max(options, key=lambda option: option[0])[1]
+    first = next((line for line in lines if line[1].strip()), None)
+    if not first or not final:
+        return None
+    separator = max(_SEPARATORS, key=lambda each: len(_cells(first, each)))
+    return Header(_cells(first, separator), separator, first.end())
+
+
+def _guess_with(
+    lines: Sequence[re.Match[bytes]], separator: str
+) -> tuple[tuple[bool, bool, int], Header] | None:
+    """A header has words where the rows below it have values. Also says how likely it is."""
+    rows = [(line, cells) for line in lines if any(cells := _cells(line, separator))]
+    values = [
+        frozenset(place for place, cell in enumerate(cells) if _VALUE.fullmatch(cell))
+        for _, cells in rows
+    ]
+    data = [row for row, found in enumerate(values) if found]
+    if not data:
+        return None
+    data = data[len(data) // 2 :]  # a title may have values too
+    width = Counter(len(rows[row][1]) for row in data).most_common(1)[0][0]
+    filled = Counter(sum(map(bool, rows[row][1])) for row in data).most_common(1)[0][0]
+    tally = Counter(place for row in data for place in values[row])
+    valued = {place for place, count in tally.items() if 2 * count > len(data)} or set(tally)
+    # Commas may be decimal marks, so any other separator that splits the rows is likelier.
+    other = separator != "," and width > 1
+    for row, (line, cells) in enumerate(rows[: min(MAX_TITLE_LINES, len(rows) - 1)]):
+        # A table's index is often saved under a blank heading.
+        full = sum(map(bool, cells)) + (not cells[0] and len(cells) == width > 1) >= filled
+        if full and not values[row] & valued and values[row + 1] & valued:
+            return (True, other, filled), Header(cells, separator, line.end())
+        if all(valued <= found for found in values[row : row + 20]):
+            break
+    numbers = [str(place + 1) for place in range(width)]
+    return (False, other, filled), Header(numbers, separator, 0)
+
+
+def _cells(line: re.Match[bytes], separator: str) -> list[str]:
+    text = " ".join(line[1][: csv.field_size_limit()].decode(errors="replace").splitlines())
+    return [cell.strip() for cell in next(csv.reader([text], delimiter=separator))]
+
+
+def column_index(name: str, header: Sequence[str]) -> int:
+    """Where a field is: the column of that very name, or else of that name in another case."""
+    places = [place for place, column in enumerate(header) if column == name] or [
+        place for place, column in enumerate(header) if _plain(column) == _plain(name)
+    ]
+    if not places:
+        raise ConfigError(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
+    if len(places) > 1:
+        raise StreamdetError(f"{len(places)} columns are named {name!r}; rename all but one")
+    return places[0]
+
+
+def column_places(names: Sequence[str], header: Sequence[str], others: bool) -> dict[str, int]:
+    """Where the named fields are; with `others`, also each other column that has a name."""
+    places = {name: column_index(name, header) for name in names}
+    taken = set(places.values())
+    for place, name in enumerate(header) if others else ():
+        if name and place not in taken:
+            places.setdefault(name, place)
+    return places
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().split())
