@@ -120,7 +120,7 @@ def _table(
 
     from streamdet.core.batch import Layout
     from streamdet.pipeline.config_file import MAX_FEATURES
-    from streamdet.sources.files import PIECE_BYTES, Files
+    from streamdet.sources.files import Files
 
     names = [name.strip() for row in csv.reader(columns.splitlines()) for name in row]
     if len(set(filter(None, names))) < len(names) or len(names) > MAX_FEATURES:
@@ -134,6 +134,4 @@ def _table(
         return stored, stored.columns
     if not names:
         raise ConfigError("name the columns to compare, as in --columns a,b,c")
-    # Parsing holds a few dozen times a piece's size.
-    piece_bytes = min(PIECE_BYTES, memory // 64) if memory else PIECE_BYTES
-    return Files(paths, Layout(tuple(names), others=True), encoding or "utf-8", piece_bytes), names
+    return Files(paths, Layout(tuple(names), others=True), encoding or "utf-8", memory), names

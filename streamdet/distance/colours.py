@@ -85,11 +85,16 @@ class _Grid(NamedTuple):
     key: Ints  # (d,) room to put a key together
 
 
+class GridFull(Exception):
+    pass
+
+
 class CellGrid:
     """The counts and colours of the non-empty cells, which are numbered as they appear."""
 
-    def __init__(self, radius: float, dimensions: int) -> None:
-        self.dimensions = dimensions
+    def __init__(self, radius: float, dimensions: int, room: float = math.inf) -> None:
+        """`add` raises `GridFull` rather than take more than `room` bytes."""
+        self.dimensions, self._room = dimensions, room
         # Where squares overflow or vanish, no count proves anything: all goes in an outermost cell.
         usable = MIN_RADIUS <= radius <= MAX_RADIUS
         self.side = radius / (2 * math.sqrt(dimensions)) * MARGIN if usable else 0.0
@@ -109,8 +114,7 @@ class CellGrid:
     @property
     def nbytes(self) -> int:
         grid = self._grid
-        arrays: list[Any] = [*grid.cell_keys, *grid.tile_keys, grid.cells, grid.tiles]
-        return sum(array.nbytes for array in arrays)
+        return _nbytes(grid.cell_keys, grid.cells) + _nbytes(grid.tile_keys, grid.tiles)
 
     def add(self, points: Floats) -> Int32s:
         """Count the points in, and return their cells."""
@@ -168,9 +172,17 @@ class CellGrid:
 
     def _make_room(self, more: int) -> None:
         grid = self._grid
+        pairs = (grid.cell_keys, grid.cells), (grid.tile_keys, grid.tiles)
+        full = [pair for pair in pairs if pair[0].counters[HELD] + more > len(pair[1])]
+        if full and self.nbytes + 2 * sum(_nbytes(*pair) for pair in full) > self._room:
+            raise GridFull
         cell_keys, tile_keys = with_room(grid.cell_keys, more), with_room(grid.tile_keys, more)
         cells, tiles = per_entry(grid.cells, cell_keys), per_entry(grid.tiles, tile_keys)
         self._grid = _Grid(cell_keys, cells, tile_keys, tiles, grid.layers, grid.key)
+
+
+def _nbytes(table: Table, values: Int32s) -> int:
+    return table.buckets.nbytes + table.keys.nbytes + table.released.nbytes + values.nbytes
 
 
 @kernel

@@ -27,7 +27,7 @@ from streamdet.sources.raw import LineParser, RawRows
 from streamdet.sources.spelling import Spelling, settle
 
 STDIN = "-"
-PIECE_BYTES = 4 << 20
+_PIECE_BYTES = 4 << 20
 GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,10 @@ class Files:
         paths: Sequence[str],
         layout: Layout,
         encoding: str = "utf-8",
-        piece_bytes: int = PIECE_BYTES,
+        memory: int | None = None,
     ) -> None:
-        self._piece_bytes = piece_bytes
+        # Parsing holds a few dozen times a piece's size.
+        self._piece_bytes = min(_PIECE_BYTES, memory // 64) if memory else _PIECE_BYTES
         self._paths, self._layout, self._encoding = paths, layout, encoding
         self.origins: list[Origin] = []
         self._bytes_read = 0

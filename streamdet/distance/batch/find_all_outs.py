@@ -9,16 +9,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streamdet.core.arrays import Bools, Floats, Ints
+from streamdet.core.arrays import Bools, Floats, Int32s, Ints
 from streamdet.distance.batch.block import Block, block_bytes
 from streamdet.distance.batch.suspects import Outliers, Suspects, suspect_bytes
-from streamdet.distance.colours import YELLOW, CellGrid
+from streamdet.distance.colours import YELLOW, CellGrid, GridFull
 from streamdet.storage.paged_table import PagedTable
 
 _ZONES = 64  # a cell notes its pages in one word, so a longer table shares each bit among several
 _REACH = 1.26  # radii from a row to the centre of a cell that may hold a neighbour: 1.25, rounded
 _BYTES_PER_CELL = 24  # besides the grid's own
 _CELLS_AT_ONCE = 4096
+_LEAST_GRID_BYTES = 1 << 22
 
 
 class DoesNotFit(Exception):
@@ -30,13 +31,12 @@ def find_all_outs_m(table: PagedTable, radius: float, needed: int, memory: int) 
     rows, dimensions = table.rows, table.dimensions
     held = rows * (8 * dimensions + 8 + block_bytes(dimensions))
     if held > memory:
-        raise DoesNotFit("the table", held + rows * _worst_bytes(dimensions))
-    points, grid = table.read(0, table.pages), CellGrid(radius, dimensions)
+        raise DoesNotFit("the table", held + rows * _worst_bytes(dimensions) + _LEAST_GRID_BYTES)
+    points, grid = table.read(0, table.pages), CellGrid(radius, dimensions, memory - held)
     cell_of = np.empty(rows, np.int32)
     for start in range(0, rows, table.page_rows):
         page = slice(start, start + table.page_rows)
-        cell_of[page] = grid.add(points[page])
-        _check_grid(grid, table, memory - held, held)
+        cell_of[page] = _add(grid, points[page], table, held)
     resident = _residents(grid, needed, memory - held, held)
     chosen = np.flatnonzero(resident[cell_of])
     suspects = _among_themselves(Suspects.among(chosen, points[chosen]), radius, needed)
@@ -64,10 +64,9 @@ def find_all_outs_d(table: PagedTable, radius: float, needed: int, memory: int) 
 
 def _map_to_cells(table: PagedTable, radius: float, memory: int) -> tuple[CellGrid, Ints]:
     """The grid, and for each of its cells a bit for each zone of pages that has a row in it."""
-    grid, zones = CellGrid(radius, table.dimensions), np.zeros(0, np.int64)
+    grid, zones = CellGrid(radius, table.dimensions, memory * 0.9), np.zeros(0, np.int64)
     for page in range(table.pages):
-        cell_of = grid.add(table.read(page))
-        _check_grid(grid, table, memory, 0)
+        cell_of = _add(grid, table.read(page), table, 0)
         if len(grid) > len(zones):
             zones = np.append(zones, np.zeros(len(grid), np.int64))
         zones[cell_of] |= _zone(table, page)
@@ -140,9 +139,12 @@ def _buffered(parts: Iterable[Floats], least_rows: int) -> Iterator[Floats]:
         yield np.concatenate(held)
 
 
-def _check_grid(grid: CellGrid, table: PagedTable, memory: int, held: int) -> None:
-    if _grid_bytes(grid) + grid.nbytes // 4 > memory:  # it is copied as it grows
-        raise DoesNotFit("the cell table", held + table.rows * _worst_bytes(table.dimensions))
+def _add(grid: CellGrid, points: Floats, table: PagedTable, held: int) -> Int32s:
+    try:
+        return grid.add(points)
+    except GridFull:
+        needs = held + table.rows * _worst_bytes(table.dimensions) + _LEAST_GRID_BYTES
+        raise DoesNotFit("the cell table", needs) from None
 
 
 def _grid_bytes(grid: CellGrid) -> int:
@@ -155,4 +157,4 @@ def _resident_bytes(dimensions: int) -> int:
 
 def _worst_bytes(dimensions: int) -> int:
     """For a row that is white, and alone in its cell and tile, in tables that are half empty."""
-    return _resident_bytes(dimensions) + 20 * dimensions + 200
+    return _resident_bytes(dimensions) + 24 * dimensions + 240
