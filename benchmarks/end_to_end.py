@@ -119,15 +119,3 @@ def memory(data: Path, scratch: Path):
                 f"| {rows:,} | {order} | {time.perf_counter() - began:.1f} | {peak:.0f} |",
                 flush=True,
             )
-
-
-def quality(data: Path, scratch: Path):
-    print("| Detector | Alerts | Precision | Recall | An amount limit's |\n|---|---|---|---|---|")
-    table = handbook(data)
-    run(replay_command(write_repeated(table, len(table), scratch / "both.csv"), WITH_LOF, scratch))
-    alerts = list(map(json.loads, (scratch / "alerts.jsonl").read_text().splitlines()))
-    fraud, largest = table["TX_FRAUD"].to_numpy(), np.argsort(-table["TX_AMOUNT"].to_numpy())
-    for detector in ("distance", "lof"):
-        caught = fraud[[int(each["record_id"]) for each in alerts if each["detector"] == detector]]
-        shares = caught.mean(), caught.sum() / fraud.sum(), fraud[largest[: len(caught)]].mean()
-        print(f"| {detector} | {len(caught):,} |", *(f"{share:.2f} |" for share in shares))

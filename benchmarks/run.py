@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import analyst
 import batch
 import end_to_end
 import live
@@ -15,7 +16,8 @@ BENCHMARKS = {
     "window-memory": lambda data, scratch: sliding.memory(),
     "replay": end_to_end.speed,
     "replay-memory": end_to_end.memory,
-    "quality": end_to_end.quality,
+    "quality": analyst.quality,
+    "features-and-tune": analyst.costs,
     "lof": lof.all_rows,
     "batch": batch.against_tree,
     "algorithms": batch.algorithms,

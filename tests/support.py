@@ -11,13 +11,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-import streamdet
 from streamdet.core.batch import Batch, Origin
 from streamdet.pipeline.config_file import parse_config
-from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
 
-WITH_LOF = (Path(streamdet.__file__).parent / "cli" / "demo.toml").read_text()
+WITH_LOF = Path(__file__).with_name("default.toml").read_text()
 DEFAULT_CONFIG = re.sub(
     r"(?s)\[lof\].*?\n\n", "", WITH_LOF
 )  # the default, with distance alerts only
@@ -31,6 +29,9 @@ def config_with(**tables):
     settings = tomllib.loads(DEFAULT_CONFIG)
     settings["fields"].pop("keep")
     for name, keys in tables.items():
+        if isinstance(keys, list):
+            settings[name] = keys
+            continue
         merged = settings.get(name, {}) | keys
         settings[name] = {key: value for key, value in merged.items() if value is not None}
     return parse_config(settings)
@@ -48,6 +49,8 @@ def payments(count, seed=0, cards=300, seconds_apart=9):
 
 
 def as_batch(records):
+    if isinstance(records, Batch):
+        return records
     times, cards, amounts = zip(*records, strict=True)
     columns = {
         "origin": np.zeros(len(records), np.int32),
@@ -60,14 +63,23 @@ def as_batch(records):
     return Batch(pa.record_batch(columns), [Origin("test", "row")])
 
 
+def as_batch_with(records, **columns):
+    """With more columns, such as text_shop=[...] or number_lat=[...]."""
+    batch = as_batch(records)
+    more = {name.replace("_", ":", 1): pa.array(values) for name, values in columns.items()}
+    named = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
+    in_order = sorted((named | more).items(), key=lambda item: item[0].startswith("text:"))
+    return Batch(pa.record_batch(dict(in_order)), batch.origins)
+
+
 def run_pipeline(config, records, cuts=None, kinds=("alert",)):
     """The events, through strict JSON, and the pipeline. A record's id is its number."""
-    pipeline, batch = Pipeline(Group(config, kinds)), as_batch(records)
+    pipeline, batch = Pipeline(config, kinds), as_batch(records)
     events = []
     for start, end in cuts or [(0, len(records))]:
         events += pipeline.process(batch.slice(start, end))
     events += pipeline.finish()
-    return [strict_json(msgspec.json.encode(event)) for _, _, event in events], pipeline
+    return [strict_json(msgspec.json.encode(event)) for _, _, event, _ in events], pipeline
 
 
 def strict_json(text):

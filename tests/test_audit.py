@@ -4,7 +4,6 @@ from daemons import SETTINGS, traffic
 from support import as_batch, as_csv, command, config_with, run_pipeline
 
 from streamdet.core.events import Alert, Audit
-from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
 
 WINDOW = {"length": 1500, "slide": 250, "warmup": 1000}
@@ -49,17 +48,19 @@ def miscount(judging):
 )
 def test_a_corrupt_grid_is_caught_and_rebuilt(corrupt, listed, caplog):
     config = config_with(window=WINDOW, distance={"delay": None}, audit={"every": 250})
-    pipeline, batch = Pipeline(Group(config, KINDS)), as_batch(traffic(4000))
+    pipeline, batch = Pipeline(config, KINDS), as_batch(traffic(4000))
     pipeline.process(batch.slice(0, 2000))
-    corrupt(pipeline.group.judging)
-    (caught,) = [e for _, _, e in pipeline.process(batch.slice(2000, 2250)) if isinstance(e, Audit)]
+    corrupt(pipeline.groups[""].judging)
+    (caught,) = [
+        e for _, _, e, _ in pipeline.process(batch.slice(2000, 2250)) if isinstance(e, Audit)
+    ]
     assert caught.disagreements > 0
     assert not listed or getattr(caught, listed)
     assert [record.levelname for record in caplog.records if "rebuilt" in record.message] == [
         "ERROR"
     ]
 
-    after = [event for _, _, event in pipeline.process(batch.slice(2250, 4000))]
+    after = [event for _, _, event, _ in pipeline.process(batch.slice(2250, 4000))]
     assert [event.disagreements for event in after if isinstance(event, Audit)] == [0] * 7
     assert pipeline.counts.audit_mismatches == 1
     sound = [

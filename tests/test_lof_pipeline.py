@@ -118,8 +118,8 @@ def test_lof_has_no_delay_and_changes_no_distance_alert():
 STALLED = """
 import threading
 from streamdet.cli.main import main
-from streamdet.service.lof_worker import LofWorker
-LofWorker._run = lambda self: threading.Event().wait()
+from streamdet.service.worker import Worker
+Worker._run = lambda self: threading.Event().wait()
 main()
 """
 

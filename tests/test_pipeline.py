@@ -8,7 +8,6 @@ import pytest
 import streams
 from support import MARCH, YEAR_2099, alerted, as_batch, config_with, payments, run_pipeline
 
-from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
 
 BOTH = ("alert", "window")
@@ -202,7 +201,7 @@ def test_a_lone_outlier_in_a_short_flat_file_alerts():
 
 @pytest.mark.parametrize("count", [0, 1, 10, 12])
 def test_a_few_identical_records_raise_nothing(count):
-    pipeline = Pipeline(Group(config_with(distance={"min_neighbors": 10}), ("alert",)))
+    pipeline = Pipeline(config_with(distance={"min_neighbors": 10}), ("alert",))
     assert pipeline.process(as_batch([(MARCH, "a", 5.0)] * 12).slice(0, count)) == []
     assert pipeline.status.startswith("warming up")
     assert pipeline.finish() == []

@@ -12,12 +12,13 @@ import pytest
 import streams
 from daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
 from kills import survive_kills
+from msgspec.structs import replace
 from support import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline
 from test_pipeline import unruly_payments
 
 from streamdet.core.batch import Origins
 from streamdet.core.errors import StreamdetError
-from streamdet.pipeline import checkpoint as checkpoints
+from streamdet.pipeline import group_store
 from streamdet.pipeline.checkpoint import Checkpoint
 from streamdet.storage import record_log
 from streamdet.storage.database import Database
@@ -27,24 +28,26 @@ KINDS = ("alert", "window", "drift")
 
 def run_with_restarts(folder, config, records, cuts, restarts, retain=0):
     """Raises the events batch by batch, and starts afresh from disk where `restarts()` says."""
-    batch, raised, group = as_batch(records), [], None
+    batch, raised, pipeline = as_batch(records), [], None
     with closing(Database(folder)) as database:
         for start, end in cuts:
-            if group is None or restarts():
-                checkpoint, origins = Checkpoint(database), Origins()
+            if pipeline is None or restarts():
+                origins = Origins()
                 origins.number(batch.origins[0])
-                group = checkpoint.restore(config, KINDS, origins)
-            raised += group.process(type(batch)(batch.columns[start:end], origins))
+                checkpoint = Checkpoint(database, origins)
+                config = replace(config, state=replace(config.state, retain_records=retain))
+                pipeline = checkpoint.restore(config, KINDS)
+            raised += pipeline.process(type(batch)(batch.columns[start:end], origins))
             with database.transaction():
-                checkpoint.save(group, retain)
-        raised += group.finish()
+                checkpoint.save(pipeline)
+        raised += pipeline.finish()
     return msgspec.to_builtins([each.event for each in raised])
 
 
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr(record_log, "PAGE_ROWS", 200)
-    monkeypatch.setattr(checkpoints, "_LEAST_SNAPSHOT_GAP", 300)
+    monkeypatch.setattr(group_store, "_LEAST_SNAPSHOT_GAP", 300)
 
 
 @pytest.mark.kernels

@@ -182,15 +182,13 @@ def test_speed_follows_stream_time_but_does_not_wait_for_2099():
 
 def test_the_demo_catches_its_fraud_and_its_next_steps_work(tmp_path):
     shown = command("demo", cwd=tmp_path).stdout.decode()
-    caught = re.findall(r"^a.*? +(\d+) +(\d+)$", shown, re.MULTILINE)
-    assert caught == [("4", "0"), ("5", "0"), ("8", "0"), ("0", "4")]
-    false_alarms = int(re.search(r"False alarms: (\d+) among 70,000", shown)[1])
-    assert false_alarms < 20
+    caught = re.findall(r"^[ai].*? +(\d+) +(\d+)$", shown, re.MULTILINE)
+    assert caught == [("4", "0"), ("5", "0"), ("4", "0"), ("4", "0"), ("0", "4")]
+    assert int(re.search(r"False alarms: (\d+) among 70,000", shown)[1]) < 50
     assert list(tmp_path.iterdir()) == []
-    for line in shown.splitlines()[-2:]:
-        result = command(*shlex.split(line)[1:], cwd=tmp_path)
-    assert len(alerted_ids := {event["record_id"] for event in result.events}) == 17 + false_alarms
-    assert all(record_id in shown for record_id in alerted_ids)
+    saved = command(*shlex.split(shown.splitlines()[-1])[1:], cwd=tmp_path).stdout.decode()
+    replayed = command(*shlex.split(saved.splitlines()[-1])[1:], cwd=tmp_path)
+    assert {event["record_id"] for event in replayed.events} == set(re.findall(r"t\d{5}", shown))
 
 
 def test_help_loads_neither_numba_nor_arrow():

@@ -24,7 +24,7 @@ class _Alerted:
         self.record_ids: set[str] = set()
 
     def write(self, raised: Sequence["Raised"]) -> None:
-        self.record_ids.update(getattr(event, "record_id", "") for _, _, event in raised)
+        self.record_ids.update(getattr(event, "record_id", "") for _, _, event, _ in raised)
 
 
 @click.command()
@@ -62,33 +62,35 @@ def demo(seed: int, save: Path | None) -> None:
         table = TableSink(alerted.kinds, config.fields.entity)
         files = Files([str(folder / _PAYMENTS)], config.layout)
         replay(config, files, [table, alerted], time_order=True)
-    _score(traffic.select(["id", "card", "fraud"]).to_pylist(), alerted)
+    _score(traffic.select(["id", "card", "fraud_kind"]).to_pylist(), alerted)
     _suggest_next(save)
 
 
 def _score(payments: list[dict[str, str]], alerted: _Alerted) -> None:
     from streamdet.sources.traffic import FRAUDS
 
-    flagged = [payment for payment in payments if payment["id"] in alerted.record_ids]
-    planted, caught = (
-        Counter(payment["fraud"] for payment in some) for some in (payments, flagged)
-    )
-    skewed = {payment["card"] for payment in payments if payment["fraud"] == "huge"}
-    echoes = sum(not payment["fraud"] and payment["card"] in skewed for payment in flagged)
-    click.echo(f"\n{'planted fraud':<42}caught  missed")
+    cases = {
+        (payment["fraud_kind"], payment["card"]) for payment in payments if payment["fraud_kind"]
+    }
+    flagged = [(p["fraud_kind"], p["card"]) for p in payments if p["id"] in alerted.record_ids]
+    planted, caught = (Counter(kind for kind, _ in some) for some in (cases, cases & {*flagged}))
+    click.echo(f"\n{'planted cases of fraud':<42}caught  missed")
     for kind, description in FRAUDS.items():
         click.echo(f"{description:<42}{caught[kind]:>6}{planted[kind] - caught[kind]:>8}")
-    click.echo(f"\nFalse alarms: {caught['']} among {planted['']:,} honest payments.")
-    if echoes:
-        click.echo(f"{echoes} of them are on cards whose mean a huge fraud has thrown off.")
+    alarmed, victims = [card for kind, card in flagged if not kind], {card for _, card in cases}
+    honest = sum(not payment["fraud_kind"] for payment in payments)
+    click.echo(f"\nFalse alarms: {len(alarmed)} among {honest:,} honest payments.")
+    if echoes := sum(card in victims for card in alarmed):
+        click.echo(f"{echoes} of them are on cards whose history a fraud has thrown off.")
     click.echo("Fraud that looks like any other payment is no outlier, so it goes unseen.")
 
 
 def _suggest_next(save: Path | None) -> None:
     command = sys.argv[0] if Path(sys.argv[0]).name == "streamdet" else "streamdet"
-    folder = save or Path("demo")
-    click.echo("\nNext, replay this traffic yourself, then edit the config to fit a file of yours:")
-    if not save:
-        click.echo(f"  {shlex.quote(command)} demo --save {folder}")
-    replay = [command, "replay", str(folder / _PAYMENTS), "-c", str(folder / _CONFIG)]
-    click.echo(f"  {shlex.join(replay)}")
+    step = (
+        ["replay", str(save / _PAYMENTS), "-c", str(save / _CONFIG)]
+        if save
+        else ["demo", "--save", "demo"]
+    )
+    click.echo(f"\nTo try a file of your own:\n  {shlex.quote(command)} replay FILE")
+    click.echo(f"To work with this traffic:\n  {shlex.join([command, *step])}")

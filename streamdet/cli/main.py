@@ -9,16 +9,19 @@ from typing import NoReturn
 import click
 
 from streamdet.cli.demo import demo
+from streamdet.cli.explain import explain
+from streamdet.cli.init import init
 from streamdet.cli.relearn import relearn
 from streamdet.cli.replay import replay
 from streamdet.cli.run import run
 from streamdet.cli.scan import scan
 from streamdet.cli.text import printable
+from streamdet.cli.tune import tune
 from streamdet.core.errors import StreamdetError
 
 
 @click.group(
-    commands=[demo, replay, run, scan, relearn],
+    commands=[demo, init, replay, tune, explain, run, scan, relearn],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="streamdet")

@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+USUAL_CONFIG = "streamdet.toml"
 
 config_option = click.option(
     "-c", "--config", "config_path", required=True, type=FILE, help="The TOML config."
@@ -27,3 +29,9 @@ def _checked_encoding(
 encoding_option = click.option(
     "--encoding", callback=_checked_encoding, help="The text files' encoding, such as cp1252."
 )
+
+
+def label_options(command: Callable[..., None]) -> Callable[..., None]:
+    column = click.option("--label", metavar="COLUMN", help="Score by this column: 1 is fraud.")
+    ids = click.option("--labels", type=FILE, help="Score by this file of confirmed fraud ids.")
+    return column(ids(command))

@@ -18,7 +18,15 @@ if TYPE_CHECKING:
     from streamdet.service.replay import Progress
 
 _ALWAYS_SHOWN = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
-_SHOWN_IF_ANY = ("lof_alerts", "late", "ahead", "unjudged", "audits", "audit_mismatches")
+_SHOWN_IF_ANY = (
+    "lof_alerts",
+    "suppressed",
+    "late",
+    "ahead",
+    "unjudged",
+    "audits",
+    "audit_mismatches",
+)
 
 
 def check_writable(written: Sequence[Path | str | None], read: Sequence[Path | str | None]) -> None:

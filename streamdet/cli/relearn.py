@@ -14,14 +14,18 @@ from streamdet.cli.text import printable
 @click.option("--fresh", is_flag=True, help="Drop the stored records instead, and warm up again.")
 def relearn(config_path: Path, fresh: bool) -> None:
     """Learn the scales and radius again from the stored window. Stop the daemon first."""
+    from streamdet.core.batch import Origins
     from streamdet.pipeline.checkpoint import Checkpoint
     from streamdet.pipeline.config_file import load_config
     from streamdet.pipeline.relearn import relearn as learn_again
+    from streamdet.pipeline.state_folders import state_folders
     from streamdet.storage.database import Database
 
     config = load_config(config_path)
-    with closing(Database(Path(config.state.dir))) as database, database.transaction():
-        checkpoint = Checkpoint(database)
-        group, outcome = learn_again(checkpoint, config, fresh)
-        checkpoint.save(group, config.state.retain_records)
-    click.echo(printable(outcome))
+    for folder in state_folders(config):
+        with closing(Database(folder)) as database:
+            checkpoint = Checkpoint(database, Origins())
+            with database.transaction():
+                outcomes = list(learn_again(checkpoint, config, fresh))
+        for outcome in outcomes:
+            click.echo(printable(outcome))

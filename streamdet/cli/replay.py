@@ -8,24 +8,23 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from streamdet.cli.options import FILE, config_option, encoding_option, summary_option
+from streamdet.cli.inputs import Input, input_options
+from streamdet.cli.options import FILE, label_options, summary_option
 from streamdet.cli.outputs import Replacement, check_writable, end_with_summary, progress
+from streamdet.cli.text import aligned
 from streamdet.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from streamdet.pipeline.config import Config
+    from streamdet.pipeline.group import Group
+    from streamdet.pipeline.labels import Quality
     from streamdet.service.replay import History
     from streamdet.sinks.direct import Receiver
 
 
 @click.command()
-@click.argument(
-    "paths",
-    metavar="[FILE]...",
-    nargs=-1,
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
-)
-@config_option
+@input_options()
+@label_options
 @click.option("--from", "since", metavar="TIME", help="Replay the config's topic from this time.")
 @click.option("--until", metavar="TIME", help="Replay the config's topic up to this time.")
 @click.option("--out", type=FILE, help="Write events to this file as JSON Lines.")
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     default="alert,reject,audit",
     show_default=True,
     metavar="TYPES",
-    help="The events to show or write: alert, reject, audit, window, drift.",
+    help="The events to show or write: alert, reject, audit, suppressed, window, drift.",
 )
 @summary_option
 @click.option(
@@ -43,11 +42,11 @@ if TYPE_CHECKING:
     help="Sort by time (the default for files), or keep the input's order (for stdin).",
 )
 @click.option("--speed", type=float, help="Play at this multiple of real time, such as 60.")
-@encoding_option
 @click.option("--sinks", "use_sinks", is_flag=True, help="Also write to the config's sinks.")
 def replay(
-    paths: tuple[str, ...],
-    config_path: Path,
+    given: Input,
+    label: str | None,
+    labels: Path | None,
     since: str | None,
     until: str | None,
     out: Path | None,
@@ -55,22 +54,19 @@ def replay(
     summary_path: Path | None,
     order: str | None,
     speed: float | None,
-    encoding: str | None,
     use_sinks: bool,
 ) -> None:
     """Run history through the pipeline and show its alerts.
 
-    Each FILE is CSV, JSON Lines or Parquet, gzipped or not; - is standard input. Without one, the
-    config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
+    Each FILE is CSV, JSON Lines, Parquet or a workbook, gzipped or not; - is standard input.
+    Without one, the config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
-
-    from streamdet.pipeline.config_file import load_config
+    from streamdet.pipeline.labels import Scorer
     from streamdet.service import replay as service
-    from streamdet.sources.files import STDIN
 
-    began = time.monotonic()
-    config = load_config(config_path, connecting=use_sinks or not paths)
-    history = _history(config, paths, encoding, since, until)
+    began, kinds = time.monotonic(), _event_types(events)
+    config = given.config(connecting=use_sinks or not given.paths)
+    history = _history(given, config, label, since, until)
     if speed is not None and not speed > 0:
         raise ConfigError("--speed must be above 0")
     if (speed or order == "time") and not config.fields.time:
@@ -78,41 +74,49 @@ def replay(
             f"{'--speed' if speed else '--order time'} needs fields.time in the config"
         )
     written = [out, summary_path, *(sink.path for sink in config.sinks if use_sinks)]
-    check_writable(written, [config_path, *paths])
+    check_writable(written, [given.config_path, labels, *given.paths])
+    scorer = Scorer(config, label, labels)
+
+    def follow(group: "Group") -> None:
+        if scorer.labelled:
+            group.record = scorer.record
 
     with ExitStack() as stack:
-        sinks = _outputs(stack, config, _event_types(events), out, use_sinks)
+        sinks = _outputs(stack, config, kinds, out, use_sinks)
         pipeline = service.replay(
             config,
             history,
-            sinks,
-            time_order=order == "time"
-            if order
-            else bool(config.fields.time and paths) and STDIN not in paths,
+            sinks + [scorer] * scorer.labelled,
+            time_order=order == "time" if order else given.is_sorted_by_default(config),
             speed=speed,
+            on_group=follow,
             on_progress=stack.enter_context(progress(to_stdout=not out)),
         )
-    end_with_summary(pipeline.summary(), summary_path, pipeline.first_reject, began)
+    summary = pipeline.summary()
+    summary.quality = scorer.quality() if scorer.labelled else None
+    end_with_summary(summary, summary_path, pipeline.first_reject, began, *_scores(summary.quality))
 
 
 def _history(
-    config: "Config",
-    paths: tuple[str, ...],
-    encoding: str | None,
-    since: str | None,
-    until: str | None,
+    given: Input, config: "Config", label: str | None, since: str | None, until: str | None
 ) -> "History":
-    from streamdet.sources.files import Files
+    if given.paths:
+        if since or until:
+            raise ConfigError("--from and --until are for a topic; leave out FILE")
+        return given.files(config, label)
+    if not config.source.topic:
+        raise ConfigError("name a FILE to replay, or a config whose [source] is a topic")
+    from streamdet.sources.kafka_history import TopicHistory
 
-    if not paths:
-        if not config.source.topic:
-            raise ConfigError("name a FILE to replay, or a config whose [source] is a topic")
-        from streamdet.sources.kafka_history import TopicHistory
+    return TopicHistory(config.source, config.layout.settled().with_label(label), since, until)
 
-        return TopicHistory(config.source, config.layout.settled(), since, until)
-    if since or until:
-        raise ConfigError("--from and --until are for a topic; leave out FILE")
-    return Files(paths, config.layout, encoding or config.source.encoding)
+
+def _scores(quality: "Quality | None") -> list[str]:
+    if not quality:
+        return []
+    from streamdet.pipeline.score_tables import LIMIT_NOTE, quality_table
+
+    return [*aligned(quality_table(quality)), f"{quality.frauds:,} records are fraud. {LIMIT_NOTE}"]
 
 
 def _event_types(listed: str) -> set[str]:

@@ -38,11 +38,13 @@ _COUNT = click.IntRange(1, 2**31 - 2)
 @click.option("--scale", type=click.Choice(["none", "robust", "minmax"]), default="none")
 @click.option("--out", type=FILE, help="Write the outliers to this file as JSON Lines.")
 @click.option("--rejects", type=FILE, help="Write the rows that cannot be read to this file.")
+@click.option("--group", help="For a state folder with window.by: the group to scan.")
 @summary_option
 @encoding_option
 def scan(
     paths: tuple[str, ...],
     columns: str,
+    group: str | None,
     out: Path | None,
     rejects: Path | None,
     summary_path: Path | None,
@@ -61,7 +63,7 @@ def scan(
     began, question = time.monotonic(), _question(**asked)
     check_writable([out, rejects, summary_path], paths)
     with ExitStack() as stack:
-        history, names = _table(stack, paths, columns, encoding, question.memory)
+        history, names = _table(stack, paths, columns, group, encoding, question.memory)
         show = stack.enter_context(progress(to_stdout=not out))
         job = stack.enter_context(closing(Scan(names, question, show)))
         encode = msgspec.json.Encoder().encode_lines
@@ -114,12 +116,17 @@ def _question(
 
 
 def _table(
-    stack: ExitStack, paths: tuple[str, ...], columns: str, encoding: str | None, memory: int | None
+    stack: ExitStack,
+    paths: tuple[str, ...],
+    columns: str,
+    group: str | None,
+    encoding: str | None,
+    memory: int | None,
 ) -> tuple["History", list[str]]:
     import csv
 
     from streamdet.core.batch import Layout
-    from streamdet.pipeline.config_file import MAX_FEATURES
+    from streamdet.pipeline.config_features import MAX_FEATURES
     from streamdet.sources.files import Files
 
     names = [name.strip() for row in csv.reader(columns.splitlines()) for name in row]
@@ -130,7 +137,7 @@ def _table(
         from streamdet.storage.database import Database
 
         database = stack.enter_context(closing(Database(Path(paths[0]), read_only=True)))
-        stored = StoredHistory(database, names)
+        stored = StoredHistory(database, names, group)
         return stored, stored.columns
     if not names:
         raise ConfigError("name the columns to compare, as in --columns a,b,c")

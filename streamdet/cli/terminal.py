@@ -11,7 +11,17 @@ from rich.console import Console
 from rich.text import Text
 
 from streamdet.cli.text import printable
-from streamdet.core.events import Alert, Audit, Drift, Event, Outlier, Raised, Reject, Window
+from streamdet.core.events import (
+    Alert,
+    Audit,
+    Drift,
+    Event,
+    Outlier,
+    Raised,
+    Reject,
+    Suppressed,
+    Window,
+)
 from streamdet.service.replay import Progress
 
 _HEADINGS = ("time (UTC)", "record", "entity", "detector", "score")
@@ -27,7 +37,7 @@ class TableSink:
         self._widths: list[int] = []
 
     def write(self, raised: Sequence[Raised]) -> None:
-        events = (event for _, _, event in raised)
+        events = (event for _, _, event, _ in raised)
         # The summary counts the audits, so only those that disagree need a row.
         if not (rows := [self._row(each) for each in events if getattr(each, "disagreements", 1)]):
             return
@@ -50,6 +60,9 @@ class TableSink:
     def _row(self, event: Event) -> tuple[str, ...]:
         if isinstance(event, Reject):
             return "", "", "", "", "", printable(f"rejected {event.place}: {event.reason}")
+        if isinstance(event, Suppressed):
+            *cells, why = self._row(event.alert)
+            return *cells, f"suppressed: {printable(event.reason)}; {why}"
         assert isinstance(event, Alert | Audit | Drift | Window)
         time = (event.time or "")[:19].replace("T", " ")
         if isinstance(event, Alert):

@@ -3,27 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats, Ints
+from streamdet.core.formats import Decimal, TimeFormat
 
 SECOND = 1_000_000  # times are whole microseconds since the Unix epoch
 DAY = 86_400 * SECOND
-
-TimeFormat = Literal[
-    "iso8601",
-    "day-first",
-    "month-first",
-    "epoch-s",
-    "epoch-ms",
-    "epoch-us",
-    "epoch-ns",
-    "spreadsheet",
-]
-Decimal = Literal[".", ",", "plain"]  # "plain" is a point, and no other marks
 
 
 @dataclass(frozen=True)
@@ -34,13 +24,19 @@ class Layout:
     texts: tuple[str, ...] = ()
     time: str | None = None
     keys: tuple[str, ...] = ()  # the texts that verdicts depend on
+    optional: tuple[str, ...] = ()  # the numbers that may be missing, and are then NaN
+    extras: tuple[str, ...] = ()  # read as `others` are; for labels
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
     others: bool = False  # all other fields too, as bytes; for `scan` and `init`
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.numbers, *self.texts, *filter(None, [self.time])]))
+        time = filter(None, [self.time])
+        return list(dict.fromkeys([*self.numbers, *self.texts, *time, *self.extras]))
+
+    def with_label(self, label: str | None) -> "Layout":
+        return replace(self, extras=(label,)) if label else self
 
     def settled(self) -> "Layout":
         """For a live source, which cannot look ahead to learn how its values are written."""
@@ -91,7 +87,9 @@ class Rejected(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Records in columns: `origin`, `position`, `time`, then `number:` and `text:` per field."""
+    """Records in columns: `origin`, `position`, `time`, then per field `number:`, `text:`,
+    `key:` or `other:` and its name.
+    """
 
     columns: pa.RecordBatch
     origins: Sequence[Origin]
@@ -110,15 +108,32 @@ class Batch:
     def texts(self, field: str) -> pa.StringArray:
         return self.columns[f"text:{field}"]
 
+    def partitions(self) -> Ints:
+        """0 for a file's records."""
+        numbers = np.array([origin.partition or 0 for origin in self.origins], np.int64)
+        return numbers.take(np.asarray(self.columns["origin"]))
+
+    def keys(self, field: str) -> Ints:
+        """Two words per record that stand for a text field; zeros where it is blank."""
+        column = self.columns[f"key:{field}"]
+        words = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset)
+        return np.require(words.reshape(-1, 2), requirements="W")
+
     @property
     def others(self) -> list[str]:
         names = self.columns.schema.names
         return [name.removeprefix("other:") for name in names if name.startswith("other:")]
 
-    def shown(self, other: str) -> list[str | None]:
-        """One of the other fields as text, whatever its bytes are."""
-        values = self.columns[f"other:{other}"].to_pylist()
-        return [(value or b"").decode(errors="replace").strip() or None for value in values]
+    def other_texts(self, field: str) -> pa.StringArray:
+        """One of the other fields as trimmed text, whatever its bytes are."""
+        raw = self.columns[f"other:{field}"]
+        try:
+            texts = raw.cast(pa.string())
+        except pa.ArrowInvalid:
+            texts = pa.array(
+                [value and value.decode(errors="replace") for value in raw.to_pylist()], pa.string()
+            )
+        return pc.utf8_trim_whitespace(texts)
 
     def blank_fields(self, fields: Sequence[str]) -> list[str]:
         """Those of these text fields that no record has."""

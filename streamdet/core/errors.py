@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from streamdet.core.masking import mask_cards
+
 
 class StreamdetError(Exception):
     exit_status = 1
@@ -24,6 +26,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def quote(value: object) -> str:
-    """Users' text for a message: short, and with control characters escaped."""
+    """Users' text for a message: short, with card numbers masked and controls escaped."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    text = mask_cards(text[:80])
     return repr(text if len(text) <= 40 else text[:40] + "...")

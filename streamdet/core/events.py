@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamdet.core.batch import Batch
 
-EventType = Literal["alert", "window", "reject", "drift", "audit", "dead_letter"]
+EventType = Literal["alert", "suppressed", "window", "reject", "drift", "audit", "dead_letter"]
 INFINITE = 1e308  # JSON has no infinity
 
 Position = dict[str, str | int]
@@ -23,7 +23,7 @@ class Neighbour(Struct, gc=False):
     distance: float
 
 
-class Alert(Struct, tag="alert", gc=False):
+class Alert(Struct, tag="alert", gc=False, omit_defaults=True):
     id: str
     detector: str
     record_id: str
@@ -35,6 +35,12 @@ class Alert(Struct, tag="alert", gc=False):
     nearest: list[Neighbour]
     source: Position
     config: str
+    group: str | None = None
+
+
+class Suppressed(Struct, tag="suppressed", gc=False):
+    reason: str
+    alert: Alert
 
 
 class Ranked(Struct, gc=False):
@@ -42,7 +48,7 @@ class Ranked(Struct, gc=False):
     score: float
 
 
-class Window(Struct, tag="window", gc=False):
+class Window(Struct, tag="window", gc=False, omit_defaults=True):
     time: str | None
     records: int
     size: int
@@ -54,6 +60,7 @@ class Window(Struct, tag="window", gc=False):
     left: list[str]
     top: list[Ranked]
     config: str
+    group: str | None = None
 
 
 class Reject(Struct, tag="reject", gc=False):
@@ -62,9 +69,7 @@ class Reject(Struct, tag="reject", gc=False):
 
     @property
     def place(self) -> str:
-        return " ".join(str(part) for pair in self.source.items() for part in pair).removeprefix(
-            "file "
-        )
+        return place_of(self.source)
 
 
 class DeadLetter(Struct, tag="dead_letter", gc=False):
@@ -73,7 +78,7 @@ class DeadLetter(Struct, tag="dead_letter", gc=False):
     message: bytes
 
 
-class Drift(Struct, tag="drift", gc=False):
+class Drift(Struct, tag="drift", gc=False, omit_defaults=True):
     time: str | None
     feature: str
     median: float
@@ -81,9 +86,10 @@ class Drift(Struct, tag="drift", gc=False):
     learnt_median: float
     learnt_spread: float
     summary: str
+    group: str | None = None
 
 
-class Audit(Struct, tag="audit", gc=False):
+class Audit(Struct, tag="audit", gc=False, omit_defaults=True):
     time: str | None
     records: int
     size: int
@@ -95,6 +101,7 @@ class Audit(Struct, tag="audit", gc=False):
     missed: list[str]
     spurious: list[str]
     summary: str
+    group: str | None = None
 
 
 class Outlier(Struct, tag="outlier", gc=False, kw_only=True, omit_defaults=True):
@@ -117,13 +124,22 @@ class Storm(Struct, tag="storm", gc=False):
     last_id: str
 
 
-Event = Alert | Window | Reject | DeadLetter | Drift | Audit | Storm
+Event = Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Storm
 
 
 class Raised(NamedTuple):
     record: int  # the number of the record that caused the event
     stamp: int  # stream time at that record
     event: Event
+    entity: str = ""  # an alert's, as its key in hex
+
+
+def alert_in(event: Alert | Suppressed) -> Alert:
+    return event.alert if isinstance(event, Suppressed) else event
+
+
+def place_of(source: Position) -> str:
+    return " ".join(str(part) for pair in source.items() for part in pair).removeprefix("file ")
 
 
 def rejects_of(batch: Batch) -> list[Reject]:

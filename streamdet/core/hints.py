@@ -40,11 +40,13 @@ def _shaped(_: Any, array: Any, sizes: Any) -> Any:
 
 
 def _prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
-    """prefetch(array, row, column): start loading that element's cache line."""
+    """prefetch(array, row, column): start loading that element's cache line; 1-D has no column."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         view = context.make_array(array)(context, builder, values[0])
-        address = cgutils.get_item_pointer(context, builder, array, view, values[1:])
+        address = cgutils.get_item_pointer(
+            context, builder, array, view, values[1 : 1 + array.ndim]
+        )
         word = cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from streamdet.core.arrays import Int32s, Ints
-from streamdet.core.hints import natural
+from streamdet.core.hints import natural, prefetch
 from streamdet.core.jit import inline, kernel
 
 ABSENT = -1
@@ -76,6 +76,13 @@ def _bucket(table: Table, key: Ints) -> int:
             break
         bucket = natural((bucket + 1) & (len(table.buckets) - 1))
     return bucket
+
+
+@inline
+def prefetch_key(table: Table, later: Ints, sooner: Ints) -> None:
+    """Start loading one key's bucket, and the entry of another whose bucket has come by now."""
+    prefetch(table.buckets, _first_bucket(table, later), 0)
+    prefetch(table.keys, max(table.buckets[_first_bucket(table, sooner)], 0), 0)
 
 
 @inline

@@ -14,7 +14,7 @@ changed count are coloured again.
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

@@ -1,12 +1,13 @@
 """Gives each entity, such as a card, a row of history, and forgets the one unseen the longest."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from streamdet.core.arrays import Bools, Bytes, Int32s, Ints
-from streamdet.core.hints import natural
+from streamdet.core.arrays import Bools, Int32s, Ints
+from streamdet.core.hints import natural, prefetch
 from streamdet.core.jit import inline, kernel
 from streamdet.core.table import (
     HELD,
@@ -15,16 +16,22 @@ from streamdet.core.table import (
     empty_table,
     find,
     per_entry,
+    prefetch_key,
     release,
     with_room,
 )
 
 ANONYMOUS = -1
-_SPACE = 32
+_AHEAD = 12
+
+
+class Owners(NamedTuple):
+    entries: Int32s  # each record's entity, or `ANONYMOUS`
+    fresh: Bools  # whether the record starts a history
 
 
 class Entities:
-    """An entity is known by a 128-bit hash of its text, which is never stored."""
+    """An entity is known by its key."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -44,14 +51,11 @@ class Entities:
     def load(self, stored: pa.RecordBatch) -> pa.RecordBatch:
         """Begin with stored `columns`. Returns the rows that there is room for, by entry."""
         stored = stored.take(np.argsort(stored["last_seen"].to_numpy())[-self._most :])
-        self._claim(np.column_stack([stored["key_low"], stored["key_high"]]))
+        self.look_up(np.column_stack([stored["key_low"], stored["key_high"]]))
         return stored
 
-    def look_up(self, names: pa.StringArray) -> tuple[Int32s, Bools]:
-        """Each record's entry (`ANONYMOUS` for a blank name), and whether it starts a history."""
-        return self._claim(hash_texts(names))
-
-    def _claim(self, keys: Ints) -> tuple[Int32s, Bools]:
+    def look_up(self, keys: Ints) -> Owners:
+        """A key of zeros is a blank name."""
         count = len(keys)
         room = min(count, self._most - len(self))
         self.table = with_room(self.table, room)
@@ -73,7 +77,7 @@ class Entities:
             self._oldest = self._oldest[:left]
             if done == count:
                 self._seen += count
-                return entries, fresh
+                return Owners(entries, fresh)
             # Listing many at once costs less than keeping all in order as they are seen.
             last_seen = self._last_seen[: self._most]
             oldest = np.argpartition(last_seen, self._most // 4)[: self._most // 4 + 1]
@@ -81,43 +85,10 @@ class Entities:
             self._oldest = np.column_stack([oldest, last_seen[oldest]])
 
 
-def hash_texts(texts: pa.StringArray) -> Ints:
-    """Two words per text, without the spaces around it. A blank text gives zeros."""
-    texts = texts.fill_null("") if texts.null_count else texts
-    _, offsets, data = texts.buffers()
-    keys = np.empty((len(texts), 2), np.int64)
-    bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
-    characters = np.frombuffer(data or b"", np.uint8)
-    # Arrow's buffers may or may not be writable, and numba would compile for each.
-    bounds.flags.writeable = characters.flags.writeable = False
-    _hash(characters, bounds, keys)
-    return keys
-
-
-@kernel
-def _hash(characters: Bytes, bounds: Int32s, keys: Ints) -> None:
-    for row in range(len(keys)):
-        start, end = natural(bounds[row]), natural(bounds[row + 1])
-        while start < end and characters[start] <= _SPACE:
-            start += 1
-        while start < end and characters[end - 1] <= _SPACE:
-            end -= 1
-        first = second = word = np.uint64(0)
-        for at in range(start, end):
-            word = (word << np.uint64(8)) | characters[natural(at)]
-            if (at - start) & 7 == 7 or at == end - 1:
-                first = _mix(first ^ word, np.uint64(0xBF58476D1CE4E5B9))
-                second = _mix(
-                    second + first + np.uint64(at + 1 - start), np.uint64(0x94D049BB133111EB)
-                )
-                word = np.uint64(0)
-        keys[row, 0], keys[row, 1] = first, second
-
-
 @inline
-def _mix(word: np.uint64, multiplier: np.uint64) -> np.uint64:
-    word = (word ^ (word >> np.uint64(31))) * multiplier
-    return word ^ (word >> np.uint64(29))
+def prefetch_row(state: NDArray[Any], entries: Int32s, row: int) -> None:
+    """Of a record that is about to come up."""
+    prefetch(state, max(entries[min(row + _AHEAD, len(entries) - 1)], 0), 0)
 
 
 @kernel
@@ -135,6 +106,9 @@ def _look_up(
     """Stops early if `oldest` runs out. Returns the next row, and how much of `oldest` is left."""
     left = len(oldest)
     for row in range(natural(first), len(keys)):
+        prefetch_key(
+            table, keys[min(row + _AHEAD, len(keys) - 1)], keys[min(row + 4, len(keys) - 1)]
+        )
         key = keys[row]
         if not key[0] | key[1]:
             entries[row], fresh[row] = ANONYMOUS, True

@@ -1,18 +1,19 @@
 """Computes the features of records in the order that they arrive."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 from msgspec import Struct
 
-from streamdet.core.arrays import LARGEST, Bools, Floats, Int32s
-from streamdet.core.batch import Batch
-from streamdet.core.jit import kernel
-from streamdet.core.table import per_entry
-from streamdet.features.entities import ANONYMOUS, Entities
+from streamdet.core.arrays import LARGEST, Floats, Ints
+from streamdet.core.batch import DAY, Batch
+from streamdet.features import running
+from streamdet.features.entities import Entities, Owners
+from streamdet.features.history import History, Owned
 from streamdet.features.scaling import median, spread, starting_mean
 from streamdet.features.spec import Feature
+from streamdet.features.timelines import MEASURES
 
 
 class Learnt(Struct):
@@ -23,14 +24,37 @@ class Learnt(Struct):
     spreads: list[float] = []
 
 
+class _Arrivals:
+    """A batch, and what several features need of it."""
+
+    def __init__(self, batch: Batch, stamps: Ints) -> None:
+        self.batch, self._stamps = batch, stamps
+        self._owners: dict[Owned, Owners] = {}
+
+    @cached_property
+    def times(self) -> Floats:
+        """Each record's own, but one from the future must not spoil its entity's history."""
+        times: Ints = self.batch.columns["time"].to_numpy()
+        return np.minimum(times, self._stamps).astype(np.float64)
+
+    def owners(self, fields: Owned, entities: Entities) -> Owners:
+        if fields not in self._owners:
+            keys = self.batch.keys(fields[0]) if fields else np.ones((len(self.batch), 2), np.int64)
+            for field in fields[1:]:
+                keys = (keys * 3 + self.batch.keys(field)) * keys.any(axis=1, keepdims=True)
+            self._owners[fields] = entities.look_up(keys)
+        return self._owners[fields]
+
+
 class Extractor:
     """Learns from the first batch that it is given, which is the warm-up, and is then frozen."""
 
-    def __init__(self, features: Mapping[str, Feature], max_entities: int) -> None:
-        self._features = features
-        owners = {feature.by for feature in features.values()}
-        self._entities = {by: Entities(max_entities) for by in owners if by}
-        self._totals = {name: np.zeros((0, 2)) for name in features}  # per entity: sum and count
+    def __init__(
+        self, features: Mapping[str, Feature], durations: Mapping[str, int], max_entities: int
+    ) -> None:
+        """`durations` are those of the features that have one, in microseconds."""
+        self._features, self._durations = features, durations
+        self.history = History(features, durations, max_entities)
         self.learnt = Learnt()
 
     @property
@@ -38,21 +62,17 @@ class Extractor:
         pairs = zip(self._features.values(), self.learnt.spreads, strict=False)
         return [feature.scale or learnt for feature, learnt in pairs]
 
-    @property
-    def entity_count(self) -> int:
-        return sum(map(len, self._entities.values()))
-
-    def values(self, batch: Batch) -> Floats:
+    def values(self, batch: Batch, stamps: Ints) -> Floats:
         """The (n, d) features in the user's own units."""
-        values = np.array([field_values(feature, batch) for feature in self._features.values()])
-        starts = self.learnt.starting_means or [starting_mean(column) for column in values]
-        owners = {by: entities.look_up(batch.texts(by)) for by, entities in self._entities.items()}
-        for (name, feature), column, start in zip(
-            self._features.items(), values, starts, strict=True
-        ):
-            if feature.by:
-                self._totals[name] = per_entry(self._totals[name], self._entities[feature.by].table)
-                _over_mean(column, *owners[feature.by], start, self._totals[name])
+        features, arrivals = self._features, _Arrivals(batch, stamps)
+        starts = self.learnt.starting_means or [
+            starting_mean(field_values(feature, batch)) for feature in features.values()
+        ]
+        values = np.empty((len(features), len(batch)))
+        for (name, feature), column, start in zip(features.items(), values, starts, strict=True):
+            self._compute(name, feature, arrivals, start, column)
+            if feature.log:
+                np.copysign(np.log1p(abs(column)), column, out=column)
         if not self.learnt.starting_means:
             self.learnt = learn(starts, values.T)
         return values.T
@@ -65,21 +85,36 @@ class Extractor:
                 np.divide(values[:, axis], scale, out=points[:, axis])
         return np.clip(points, -LARGEST, LARGEST, out=points)
 
-    def history(self) -> dict[str, pa.RecordBatch]:
-        """For each `by` field, a row per entity."""
-        tables = {}
-        for by, entities in self._entities.items():
-            columns = entities.columns()
-            for name in (name for name, feature in self._features.items() if feature.by == by):
-                sums, counts = self._totals[name][: len(entities)].T
-                columns |= {f"sum:{name}": sums, f"count:{name}": counts}
-            tables[by] = pa.record_batch(columns)
-        return tables
-
-    def load_history(self, by: str, table: pa.RecordBatch) -> None:
-        table = self._entities[by].load(table)
-        for name in (name for name, feature in self._features.items() if feature.by == by):
-            self._totals[name] = np.column_stack([table[f"sum:{name}"], table[f"count:{name}"]])
+    def _compute(
+        self, name: str, feature: Feature, arrivals: _Arrivals, start: float, column: Floats
+    ) -> None:
+        batch, history, kind = arrivals.batch, self.history, feature.kind
+        column[:] = field_values(feature, batch)
+        owned = history.owned[name]
+        owners = [arrivals.owners(fields, history.entities[fields]) for fields in owned]
+        if kind in MEASURES:
+            if feature.category:
+                column[:] = batch.keys(feature.category)[:, 0] & (2**53 - 1)  # exact in a float
+            column[:] = history.timelines[name].measure(arrivals.times, column, *owners[0])
+            return
+        states = [history.state(name, fields) for fields in owned]
+        if kind == "ratio_to":
+            running.over_mean(column, *owners[0], start, states[0])
+        elif kind == "since_last":
+            most = float(self._durations[name])
+            running.since_last(arrivals.times, *owners[0], most, states[0], column)
+        elif feature.speed:
+            places = running.on_sphere(*map(batch.numbers, feature.speed))
+            running.speed(arrivals.times, places, *owners[0], states[0], column)
+        elif feature.rarity:
+            counts = np.empty((2, len(batch)))
+            for each, state, counted in zip(owners, states, counts, strict=True):
+                running.count_up(*each, state, counted)
+            np.log2(np.maximum(counts[0] / counts[1], 1), out=column)
+            column *= batch.keys(str(feature.category)).any(axis=1)  # a blank is no category
+        elif feature.time_of_day:
+            angles = batch.columns["time"].to_numpy() % DAY * (2 * np.pi / DAY)
+            (np.sin if feature.time_of_day == "sin" else np.cos)(angles, out=column)
 
 
 def learn(starting_means: list[float], values: Floats) -> Learnt:
@@ -87,18 +122,8 @@ def learn(starting_means: list[float], values: Floats) -> Learnt:
 
 
 def field_values(feature: Feature, batch: Batch) -> Floats:
-    numbers = batch.numbers(feature.field)
+    """The numbers that a feature is made from, or zeros."""
+    if not feature.number:
+        return np.zeros(len(batch))
+    numbers = batch.numbers(feature.number)
     return abs(numbers) if feature.abs else numbers
-
-
-@kernel
-def _over_mean(values: Floats, entries: Int32s, fresh: Bools, start: float, totals: Floats) -> None:
-    """Divide each value by its entity's mean so far, in which `start` counts as one record."""
-    for row, entry in enumerate(entries):
-        value = values[row]
-        total, count = (start, 1.0) if fresh[row] else (totals[entry, 0], totals[entry, 1])
-        mean = total / count
-        values[row] = min(max(value / (mean if mean else start), -LARGEST), LARGEST)
-        if entry != ANONYMOUS:
-            totals[entry, 0] = min(max(total + value, -LARGEST), LARGEST)
-            totals[entry, 1] = count + 1

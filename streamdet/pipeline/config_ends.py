@@ -38,13 +38,21 @@ def with_ends(config: Config, folder: Path) -> Config:
         for sink in config.sinks
     )
     state = replace(
-        config.state, dir=str(folder / config.state.dir), prime=patterns(config.state.prime)
+        config.state,
+        dir=str(folder / config.state.dir),
+        prime=patterns(config.state.prime),
+        key_file=config.state.key_file and str(folder / config.state.key_file),
     )
     check_encoding("source.encoding", source.encoding)
     if source.paths and source.topic:
         raise ConfigError("[source] has paths and a topic; choose one")
     if source.topic and not source.bootstrap_servers:
         raise ConfigError("source.topic needs source.bootstrap_servers")
+    by_partition = config.window.scope == "partition"
+    if source.shard and not by_partition:
+        raise ConfigError('source.shard needs window.scope = "partition"')
+    if by_partition and (source.paths or state.prime):
+        raise ConfigError('window.scope = "partition" is for a topic, without state.prime')
     for sink in sinks:
         _check_sink(sink)
     if len({sink.identity for sink in sinks}) < len(sinks):
@@ -64,7 +72,7 @@ def _check_sink(sink: Sink) -> None:
 def check_addresses(config: Config) -> None:
     """These may come from the environment, so they are checked only when they will be used."""
     source = config.source
-    _ = source.start_time, listen_address(config.http.listen)
+    _ = source.start_time, source.reads(0), listen_address(config.http.listen)
     for url in filter(None, [source.schema_registry, *(sink.url for sink in config.sinks)]):
         try:
             sound = (

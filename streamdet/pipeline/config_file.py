@@ -1,5 +1,6 @@
 """Reads and checks a config, and says what is wrong with it in the user's terms."""
 
+import math
 import os
 import re
 import tomllib
@@ -9,13 +10,12 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
-from msgspec.structs import replace
 
 from streamdet.core.errors import ConfigError, quote, suggest
-from streamdet.pipeline.config import Config
+from streamdet.pipeline.config import Config, Rule
 from streamdet.pipeline.config_ends import check_addresses, with_ends
+from streamdet.pipeline.config_features import with_features
 
-MAX_FEATURES = 64
 _MAX_BYTES = 1 << 20
 _TOML_WORDS = {"object": "table", "str": "text", "int": "whole number", "float": "number"}
 
@@ -47,14 +47,8 @@ def parse_config(tables: dict[str, Any], folder: Path = Path()) -> Config:
         config = msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
         raise ConfigError(_in_toml_words(str(error))) from None
-    features = {
-        name: replace(feature, by=feature.by or config.fields.entity)
-        if feature.ratio_to
-        else feature
-        for name, feature in config.features.items()
-    }
-    config = with_ends(replace(config, features=features), folder)
-    _check_features(config)
+    config = with_ends(with_features(config), folder)
+    _check_control(config)
     _check_window(config)
     return config
 
@@ -95,7 +89,7 @@ def _check_value(key: str, value: Any, kind: inspect.Type) -> None:
         for item in value:
             _check_value(key, item, kind.item_type)
     elif isinstance(kind, inspect.UnionType):
-        for option in kind.types:
+        for option in kind.types if not isinstance(value, bool) else ():
             _check_value(key, value, option)
     elif isinstance(kind, inspect.LiteralType) and value not in kind.values:
         choices = map(str, kind.values)
@@ -108,16 +102,22 @@ def _in_toml_words(message: str) -> str:
     return f"{place.replace('[...]', '')}: {complaint.replace(' | ', ' or ').lower()}"
 
 
-def _check_features(config: Config) -> None:
-    if not 1 <= len(config.features) <= MAX_FEATURES:
-        raise ConfigError(
-            f"[features] has {len(config.features):,} entries; the limit is 1 to {MAX_FEATURES}"
-        )
-    for name, feature in config.features.items():
-        if feature.ratio_to and not feature.by:
-            raise ConfigError(f"features.{name} needs by, or fields.entity, to say whose mean")
-        if feature.by and not feature.ratio_to:
-            raise ConfigError(f'features.{name} has by, which needs ratio_to = "mean"')
+def _check_control(config: Config) -> None:
+    fields = config.fields
+    if config.dedupe and not fields.id:
+        raise ConfigError("[dedupe] needs fields.id")
+    if config.alerts.cooldown_microseconds and not (fields.entity and fields.time):
+        raise ConfigError("alerts.cooldown needs fields.entity and fields.time")
+    if config.metrics.groups and not config.window.grouped:
+        raise ConfigError("metrics.groups lists values of window.by, which is not set")
+    for name, rule in config.rules.items():
+        if rule == Rule():
+            raise ConfigError(f"filter.{name} needs in, not_in, min or max")
+    for mute in config.mutes:
+        if (mute.field or fields.entity) not in fields.shown:
+            raise ConfigError("mute.field must be fields.entity or one of fields.keep")
+        if mute.until_microseconds < math.inf and not fields.time:
+            raise ConfigError("mute.until is in stream time, so it needs fields.time")
 
 
 def _check_window(config: Config) -> None:

@@ -40,7 +40,7 @@ class DistanceDetector:
         """Judge the records from number `first` on, each against its window on arrival."""
         self.grid.judge(first, ranges, self._gather)
 
-    def findings(self) -> Findings | None:
+    def flagged(self) -> Evidence | None:
         """What was flagged since the last call, which must come before more records do."""
         if not self._evidence:
             return None
@@ -50,8 +50,9 @@ class DistanceDetector:
         if not enough.all():
             self._note_too_few(found.only(~enough))
             found = found.only(enough)
-        if not len(found.numbers):
-            return None
+        return found if len(found.numbers) else None
+
+    def findings(self, found: Evidence) -> Findings:
         sizes = found.ranges[:, 1] - found.ranges[:, 0]
         counts = zip(found.similar.tolist(), sizes.tolist(), found.needed.tolist(), strict=True)
         grounds = [
@@ -93,7 +94,11 @@ def choose_radius(config: Distance | None, points: Floats) -> float | None:
 
 def _learn_radius(config: Distance, points: Floats) -> float:
     """The radius that flags 2% of the warm-up, but not so small that clean data must alert."""
-    least = math.sqrt(points.shape[1] / 2)
+    return radius_flagging(_FLAGGED_IN_WARMUP, config, points, math.sqrt(points.shape[1] / 2))
+
+
+def radius_flagging(share: float, config: Distance, points: Floats, least: float) -> float:
+    """The radius at which this share of the points are outliers among themselves, or `least`."""
     if len(points) <= threshold_of(config).at(len(points)):
         return least
     grid = DistanceDetector.over(config, least, points).grid
@@ -101,4 +106,4 @@ def _learn_radius(config: Distance, points: Floats) -> float:
     reach = np.full(len(points), least)
     outliers = grid.outliers()
     reach[outliers] = np.sqrt(grid.standing_evidence(outliers, 1).reach[:, SQUARE])
-    return float(np.quantile(np.minimum(reach, MAX_RADIUS), 1 - _FLAGGED_IN_WARMUP))
+    return float(np.quantile(np.minimum(reach, MAX_RADIUS), 1 - share))

@@ -1,6 +1,6 @@
 """Notices when a feature no longer looks as it did in the warm-up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import INFINITE, Drift, Raised
 from streamdet.features.extractor import Learnt
 from streamdet.features.scaling import median, spread
+from streamdet.features.spec import Feature
 from streamdet.pipeline.wording import iso_time, number
 
 BLOCK = 2000  # records are measured in blocks of this many, counted from record 0
@@ -29,11 +30,11 @@ def _factor(one: float, other: float) -> float:
 
 
 class DriftWatch:
-    def __init__(self, names: Sequence[str], learnt: Learnt, timed: bool) -> None:
-        self._names, self._learnt, self._timed = names, learnt, timed
-        self.factors = dict.fromkeys(names, 1.0)
+    def __init__(self, features: Mapping[str, Feature], learnt: Learnt, timed: bool) -> None:
+        self._features, self._learnt, self._timed = features, learnt, timed
+        self.factors = dict.fromkeys(features, 1.0)
         self.drifting: list[str] = []
-        self._block = np.empty((len(names), BLOCK))
+        self._block = np.empty((len(features), BLOCK))
 
     def resume(self, end: int, values: Floats) -> None:
         """Begin after these values, of the records up to number `end`."""
@@ -55,9 +56,11 @@ class DriftWatch:
 
     def _measure(self, stamp: int) -> Iterator[Drift]:
         learnt = zip(
-            self._names, self._block, self._learnt.typical, self._learnt.spreads, strict=True
+            self._features, self._block, self._learnt.typical, self._learnt.spreads, strict=True
         )
         for name, values, old_median, old_spread in learnt:
+            if not self._features[name].number:  # counts, gaps and hours move with every day
+                continue
             factor = self.factors[name] = drift_factor(values, old_median, old_spread)
             if factor < SETTLED and name in self.drifting:
                 self.drifting.remove(name)

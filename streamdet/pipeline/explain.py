@@ -7,10 +7,11 @@ import msgspec
 import numpy as np
 
 from streamdet.core.arrays import Floats, Ints
+from streamdet.core.batch import Batch
 from streamdet.core.events import INFINITE, Alert, FeatureValue, Neighbour
 from streamdet.features.extractor import Learnt, field_values
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.recent import RecentRecords, record_ids, texts
+from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.wording import Describer, iso_times
 
 NEAREST_SHOWN = 3
@@ -31,17 +32,18 @@ class Findings(NamedTuple):
 class Explainer:
     def __init__(self, config: Config, recent: RecentRecords, learnt: Learnt) -> None:
         self._config, self._digest = config, config.digest
+        self._layout = config.layout
         self._recent, self._typical = recent, learnt.typical
         described = zip(config.features.items(), learnt.typical, learnt.starting_means, strict=True)
         self._describers = [Describer(*named, typical, mean) for named, typical, mean in described]
 
-    def alerts(self, findings: Findings, values: Floats) -> list[Alert]:
-        """`values` are the flagged records' features in the user's units."""
+    def alerts(self, findings: Findings, values: Floats) -> list[tuple[Alert, str]]:
+        """Each with its entity's key. `values` are the records' features in the user's units."""
         config, typical = self._config, self._typical
         batch = self._recent.take(findings.numbers)
         names, features = list(config.features), list(config.features.values())
-        layout, shown = config.layout, config.fields.shown
-        text = {field: texts(batch, field) for field in layout.texts}
+        layout, shown, privacy = self._layout, config.fields.shown, self._recent.privacy
+        text = {field: privacy.texts(batch, field) for field in layout.texts}
         moments = batch.times()
         times = [None] * len(batch) if moments is None else iso_times(moments)
         origins = [batch.origins[origin] for origin in batch.columns["origin"].to_numpy().tolist()]
@@ -62,7 +64,7 @@ class Explainer:
         shares = _shares(findings.gaps)
         inputs = [field_values(feature, batch).tolist() for feature in features]
         rows = zip(
-            record_ids(batch, config.fields.id),
+            privacy.record_ids(batch),
             np.minimum(findings.scores, INFINITE).tolist(),
             shares.argmax(axis=1).tolist(),
             values.tolist(),
@@ -70,7 +72,7 @@ class Explainer:
             self._neighbours(findings),
             strict=True,
         )
-        return [
+        alerts = [
             Alert(
                 ids[row],
                 findings.detector,
@@ -86,6 +88,7 @@ class Explainer:
             )
             for row, (record_id, score, top, value, share, nearest) in enumerate(rows)
         ]
+        return list(zip(alerts, entity_keys(batch, config.fields.entity), strict=True))
 
     def _neighbours(self, findings: Findings) -> list[list[Neighbour]]:
         present = findings.nearest >= 0
@@ -95,6 +98,13 @@ class Explainer:
         flat = list(map(Neighbour, ids, distances))
         ends = np.cumsum(present.sum(axis=1)).tolist()
         return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def entity_keys(batch: Batch, entity: str | None) -> list[str]:
+    """In hex; empty for a record without an entity."""
+    if not entity:
+        return [""] * len(batch)
+    return [key.hex() if any(key) else "" for key in batch.columns[f"key:{entity}"].to_pylist()]
 
 
 def _shares(gaps: Floats) -> Floats:

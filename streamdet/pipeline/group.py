@@ -1,18 +1,22 @@
 """One group of records, with its own stream time, warm-up, scales, window and detectors."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
+from streamdet.core.errors import quote
 from streamdet.core.events import Raised
 from streamdet.features.extractor import Extractor
+from streamdet.features.keys import with_keys
 from streamdet.pipeline.clock import RETURN_AFTER, StreamClock
 from streamdet.pipeline.config import Config
+from streamdet.pipeline.counts import GroupSummary
 from streamdet.pipeline.distance_detector import choose_radius
-from streamdet.pipeline.judging import Judging
+from streamdet.pipeline.judging import Divert, Judging
+from streamdet.pipeline.noise import Noise
 from streamdet.pipeline.warmup import ENOUGH_RECORDS, Warmup
 from streamdet.pipeline.wording import iso_time
 
@@ -24,17 +28,22 @@ Recorder = Callable[[int, Batch, Ints, Floats | None], None]
 
 
 class Group:
-    def __init__(self, config: Config, kinds: Collection[str], *, deferred: bool = False) -> None:
-        self.config, self.kinds, self.deferred = config, kinds, deferred
+    def __init__(
+        self, config: Config, kinds: Collection[str], name: str, secret: bytes, deferred: bool
+    ) -> None:
+        self.config, self.name = config, name
+        self._kinds, self.secret, self._deferred = kinds, secret, deferred
+        self._keyed_fields = config.keyed_fields
         self.clock = StreamClock(config.window.max_jump_microseconds)
-        self.extractor = Extractor(config.features, config.history.max_entities)
-        self.warmup = Warmup(config.window)
+        self.extractor = Extractor(config.features, config.durations, config.history.max_entities)
+        self.warmup, self.noise = Warmup(config.window), Noise(config, secret)
         self.judging: Judging | None = None
-        self.arrived = self.primed = self.clock_returns = 0
+        self.arrived = self.primed = self.warmed_with = self.alerts = self.clock_returns = 0
         self.record: Recorder = lambda first, batch, stamps, values: None
+        self.divert: Divert | None = None
 
     def process(self, batch: Batch) -> list[Raised]:
-        raised = []
+        raised, batch = [], with_keys(batch, self._keyed_fields, self.secret)
         while len(batch):
             times, before = batch.times(), self.clock.now
             stamps = np.zeros(len(batch), np.int64) if times is None else self.clock.advance(times)
@@ -46,7 +55,7 @@ class Group:
                     raised += self.end_warmup()
             if self.judging and taken < len(stamps):
                 rest = batch.slice(taken, len(stamps))
-                values = self.extractor.values(rest)
+                values = self.extractor.values(rest, stamps[taken:])
                 self.record(self.arrived + taken, rest, stamps[taken:], values)
                 raised += self.judging.judge(rest, stamps[taken:], values)
             self.arrived += len(stamps)
@@ -55,19 +64,19 @@ class Group:
                 self._lower_stamps(int(stamps[-1]) if len(stamps) else before or 0, self.clock.now)
         return raised
 
-    def prime(self, batches: Iterable[Batch]) -> None:
-        """Take in history, which raises no events. If there is enough, it ends the warm-up."""
-        for batch in batches:
-            self.primed += len(batch)
-            if self.judging:
-                self.judging.first_live = self.primed
-            self.process(batch)
-            self._drop_late_events()
+    def prime(self, batch: Batch) -> None:
+        """Take in history, which raises no events."""
+        self.primed += len(batch)
+        if self.judging:
+            self.judging.first_live = self.primed
+        self.process(batch)
+        if self.judging:
+            self.judging.do_chores()
+
+    def end_priming(self) -> None:
+        """If there was enough history, it ends the warm-up."""
         if not self.judging and len(self.warmup) >= ENOUGH_RECORDS:
             self.end_warmup()
-            self._drop_late_events()
-
-    def _drop_late_events(self) -> None:
         if self.judging:
             self.judging.do_chores()
 
@@ -79,17 +88,26 @@ class Group:
 
     def end_warmup(self) -> list[Raised]:
         config, batch, stamps = self.config, self.warmup.records(), self.warmup.stamps
-        self.warmup = Warmup(config.window)
-        values = self.extractor.values(batch)
+        self.warmup, self.warmed_with = Warmup(config.window), len(batch)
+        values = self.extractor.values(batch, stamps)
         self.record(0, batch, stamps, values)
         judging = self.start_judging(choose_radius(config.distance, self.extractor.points(values)))
-        log.info("warm-up ended after %s records: %s", f"{len(batch):,}", self.describe_learnt())
+        whose = f" for the group {quote(self.name)}" if config.window.grouped else ""
+        log.info(
+            "warm-up ended%s after %s records: %s", whose, f"{len(batch):,}", self.describe_learnt()
+        )
         return judging.begin(batch, stamps, values)
 
     def start_judging(self, radius: float | None, first: int = 0) -> Judging:
-        self.judging = Judging(self.config, self.kinds, self.extractor, radius, first)
-        self.judging.first_live, self.judging.deferred = self.primed, self.deferred
+        self.judging = Judging(self.config, self._kinds, self.extractor, radius, first)
+        self.judging.first_live, self.judging.deferred = self.primed, self._deferred
+        self.judging.divert = self.divert
         return self.judging
+
+    def summary(self) -> GroupSummary:
+        scales = dict(zip(self.config.features, self.extractor.scales, strict=False))
+        radius = self.judging.radius if self.judging else None
+        return GroupSummary(self.arrived, self.alerts, radius, scales)
 
     def describe_learnt(self) -> str:
         assert self.judging
@@ -106,6 +124,7 @@ class Group:
             f"{RETURN_AFTER:,}",
         )
         self.clock_returns += 1
+        self.extractor.history.lower_times(now)
         if self.judging:
             self.judging.lower_stamps(now)
         else:

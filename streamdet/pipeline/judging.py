@@ -1,16 +1,18 @@
 """A group's window and detectors, from the end of its warm-up on."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from operator import itemgetter
 
 import numpy as np
+from msgspec import Struct
 
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
-from streamdet.core.events import Raised
-from streamdet.core.extent import Extent, Limits
+from streamdet.core.events import Raised, Window
+from streamdet.core.extent import Extent
 from streamdet.distance.grid import SlidingGrid
+from streamdet.distance.nearest import SQUARE
 from streamdet.features.extractor import Extractor
 from streamdet.pipeline.audit import Auditor, Claim
 from streamdet.pipeline.chores import catch_up
@@ -19,12 +21,32 @@ from streamdet.pipeline.distance_detector import DistanceDetector
 from streamdet.pipeline.drift import BLOCK, DriftWatch
 from streamdet.pipeline.explain import Explainer
 from streamdet.pipeline.lof_detector import LofDetector, Slide
+from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
-from streamdet.pipeline.slides import Slides
+from streamdet.pipeline.slides import Slides, limits_of
 from streamdet.pipeline.survey import Survey
 from streamdet.pipeline.units import Span
 
 log = logging.getLogger(__name__)
+
+
+# Takes flagged records, their stamps and their squared distances to the M-th nearest.
+Divert = Callable[[Batch, Ints, Floats], None]
+
+
+class SavedJudging(Struct):
+    radius: float | None
+    first: int  # the oldest record that is needed
+    start: int
+    end: int
+    lof_start: int | None
+    lof_waiting: list[Slide]
+    lof_alerted: list[int]
+    evaluated_arrivals: int
+    evaluated_end: int
+    drift: dict[str, float]
+    drifting: list[str]
+    last_slide: Window | None
 
 
 class Judging:
@@ -41,8 +63,8 @@ class Judging:
         `first` is the number of the first record that it will be given.
         """
         self._config, self._kinds, self._extractor = config, kinds, extractor
-        self.extent = Extent(_limits(config, config.delay), first)
-        self.lof_extent = Extent(_limits(config, Span()), first)  # LOF has no delay
+        self.extent = Extent(limits_of(config.window, config.delay), first)
+        self.lof_extent = Extent(limits_of(config.window, Span()), first)  # LOF has no delay
         self.radius = radius
         self.distance = self.lof = self.auditor = None
         if config.distance and radius:
@@ -52,12 +74,14 @@ class Judging:
         if config.lof:
             self.lof = LofDetector(config, config.lof, extractor, first)
         self.slides = Slides(config.window.slide_span)
-        self.drift = DriftWatch(list(config.features), extractor.learnt, bool(config.fields.time))
+        self.drift = DriftWatch(config.features, extractor.learnt, bool(config.fields.time))
         self.capped = False
         self.deferred = False  # whether someone else does the chores
         self.stamp = 0  # of the newest record
         self.first_live = 0  # earlier records are history, and raise no alerts
-        self._recent = RecentRecords(config.fields.id, first)
+        self.divert: Divert | None = None  # in place of distance alerts, for `tune`
+        self._lof_alerted: list[int] = []  # kept while LOF is off, so that none alerts again
+        self._recent = RecentRecords(Privacy.of(config), first)
         self._explainer = Explainer(config, self._recent, extractor.learnt)
         self.survey = Survey(
             self.distance.grid if self.distance else None, self._recent, config.digest
@@ -87,26 +111,45 @@ class Judging:
         raised += self._slide(len(batch), self.extent.start, self.extent.end, 0)
         return [event._replace(record=len(batch) - 1) for event in raised]
 
+    def save(self) -> SavedJudging:
+        return SavedJudging(
+            radius=self.radius,
+            first=self.oldest_needed,
+            start=self.extent.start,
+            end=self.extent.end,
+            lof_start=self.lof_extent.start if self.lof else None,
+            lof_waiting=list(self.lof.waiting) if self.lof else [],
+            lof_alerted=self.lof.alerted if self.lof else self._lof_alerted,
+            evaluated_arrivals=self.slides.evaluated_arrivals,
+            evaluated_end=self.slides.evaluated_end,
+            drift=self.drift.factors,
+            drifting=self.drift.drifting,
+            last_slide=self.survey.last,
+        )
+
     def resume(
-        self,
-        batch: Batch,
-        stamps: Ints,
-        values: Floats,
-        start: int,
-        end: int,
-        lof_start: int | None,
-    ) -> None:
-        """Take back the stored records, of which those numbered [start, end) were the window."""
+        self, saved: SavedJudging, batch: Batch, stamps: Ints, values: Floats
+    ) -> list[Raised]:
+        """Take back the stored records. Returns any slides that waited for a LOF now off."""
         self._take_in(batch, values)
-        self.stamp = int(stamps[-1])
-        self.extent.restore(stamps.astype(np.float64), start, end)
-        if lof_start is None:  # LOF was off
-            self.lof_extent.trace(len(batch), stamps.astype(np.float64))
+        self.stamp, moments = int(stamps[-1]), stamps.astype(np.float64)
+        self.extent.restore(moments, saved.start, saved.end)
+        if saved.lof_start is None:  # LOF was off
+            self.lof_extent.trace(len(batch), moments)
         else:
-            self.lof_extent.restore(stamps.astype(np.float64), lof_start, self.extent.arrived)
+            self.lof_extent.restore(moments, saved.lof_start, self.extent.arrived)
         self.drift.resume(self.extent.arrived, values)
+        self.drift.factors, self.drift.drifting = saved.drift, saved.drifting
+        self.slides.note(saved.evaluated_arrivals, saved.evaluated_end)
+        self.survey.last, self._lof_alerted = saved.last_slide, saved.lof_alerted
         if self.distance:
-            self.distance.grid.move(start, end)
+            self.distance.grid.move(saved.start, saved.end)
+        if not self.lof:
+            return [Raised(s.cause, s.stamp, s.event) for s in saved.lof_waiting if s.event]
+        self.lof.alerted = saved.lof_alerted
+        for slide in saved.lof_waiting:
+            self.lof.request(slide)
+        return []
 
     def judge(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
         self._rebuild_if_distrusted()
@@ -168,12 +211,20 @@ class Judging:
     def _alerts(
         self, detector: DistanceDetector, first: int, stamps: Ints, values: Floats
     ) -> list[Raised]:
-        if not (findings := detector.findings()):
+        if not (found := detector.flagged()):
             return []
-        rows = findings.numbers - first
-        alerts = self._explainer.alerts(findings, values[rows])
-        raised = map(Raised, findings.numbers.tolist(), stamps[rows].tolist(), alerts)
-        return [each for each in raised if each.record >= self.first_live]
+        rows = found.numbers - first
+        if self.divert:
+            self.divert(self._recent.take(found.numbers), stamps[rows], found.reach[:, SQUARE])
+            return []
+        alerts = self._explainer.alerts(detector.findings(found), values[rows])
+        return [
+            Raised(number, stamp, *alert)
+            for number, stamp, alert in zip(
+                found.numbers.tolist(), stamps[rows].tolist(), alerts, strict=True
+            )
+            if number >= self.first_live
+        ]
 
     def _slide(self, arrivals: int, start: int, end: int, lof_start: int) -> list[Raised]:
         self.slides.note(arrivals, end)
@@ -215,14 +266,3 @@ class Judging:
                     "window.length",
                     f"{limits.max_records:,}",
                 )
-
-
-def _limits(config: Config, delay: Span) -> Limits:
-    window = config.window
-    return Limits(
-        window.capacity,
-        window.min_records,
-        float(window.span.microseconds),
-        delay.records,
-        float(delay.microseconds),
-    )

@@ -20,6 +20,7 @@ from streamdet.density.sliding import SlidingLof
 from streamdet.features.extractor import Extractor
 from streamdet.pipeline.config import Config, Lof
 from streamdet.pipeline.explain import NEAREST_SHOWN, Explainer, Findings
+from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.wording import times_over
 
@@ -43,6 +44,12 @@ class Finished(NamedTuple):
     pruned: float
 
 
+def rounded(points: Floats, settings: Lof) -> Floats:
+    """So that near-copies count as copies."""
+    with np.errstate(over="ignore"):
+        return np.clip(np.rint(points / settings.resolution), -LARGEST, LARGEST)
+
+
 class LofDetector:
     def __init__(self, config: Config, settings: Lof, extractor: Extractor, first: int) -> None:
         self._settings, self._extractor = settings, extractor
@@ -51,13 +58,14 @@ class LofDetector:
         self.waiting: deque[Slide] = deque()
         self.alerted: list[int] = []
         self.pruned = 0.0
+        self.top: list[Ranked] = []
         # For `step` alone:
         dimensions = len(config.features)
         self._lof = SlidingLof(
             settings.neighbors, settings.duplicates == "textbook", dimensions, first
         )
         self._values = Ring(np.empty((0, dimensions)), first=first)
-        self._recent = RecentRecords(config.fields.id, first)
+        self._recent = RecentRecords(Privacy.of(config), first)
         self._explainer = Explainer(config, self._recent, extractor.learnt)
         self._told_too_few = False
         self._alerted: set[int] | None = None
@@ -86,14 +94,16 @@ class LofDetector:
     def accept(self, finished: Finished) -> list[Raised]:
         self.waiting.popleft()
         self.alerted, self.pruned = finished.alerted, finished.pruned
+        for each in finished.raised:
+            if isinstance(each.event, Window):
+                self.top = each.event.top
         return finished.raised
 
     def _evaluate(self, slide: Slide) -> Finished:
         settings, lof = self._settings, self._lof
         arrivals = self._values.columns[0][self._values.rows(lof.locations.end, slide.end)]
-        with np.errstate(over="ignore"):  # rounded, so that near-copies count as copies
-            points = np.rint(self._extractor.points(arrivals) / settings.resolution)
-        lof.slide(max(slide.start, lof.locations.start), np.clip(points, -LARGEST, LARGEST))
+        points = rounded(self._extractor.points(arrivals), settings)
+        lof.slide(max(slide.start, lof.locations.start), points)
         if not lof.index and not self._told_too_few:
             self._told_too_few = True
             log.warning(
@@ -113,7 +123,7 @@ class LofDetector:
             findings = self._findings(*map(np.array, zip(*live, strict=True)))
             values = self._values.columns[0][findings.numbers - self._values.base]
             alerts = self._explainer.alerts(findings, values)
-            raised = [Raised(slide.cause, slide.stamp, alert) for alert in alerts]
+            raised = [Raised(slide.cause, slide.stamp, *alert) for alert in alerts]
         if slide.event:
             top = np.sort(numbers[: settings.top])
             ids = dict(zip(top.tolist(), self._recent.ids(top), strict=True))

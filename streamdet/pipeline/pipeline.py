@@ -1,83 +1,187 @@
 """Batches in, events out, with every record accounted for."""
 
+from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
+from typing import Any
 
-from msgspec.structs import astuple
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import astuple, replace
 
-from streamdet.core.batch import Batch
-from streamdet.core.events import Alert, Audit, Raised, Reject, rejects_of
-from streamdet.pipeline.counts import Counts
+from streamdet.core.arrays import Ints
+from streamdet.core.batch import Batch, Rejected
+from streamdet.core.errors import quote
+from streamdet.core.events import Alert, Audit, Raised, Reject, Suppressed, rejects_of
+from streamdet.features.keys import NO_SECRET
+from streamdet.pipeline.admission import Admission
+from streamdet.pipeline.config import Config
+from streamdet.pipeline.counts import GroupSummary, Summary, Totals
 from streamdet.pipeline.group import Group
+from streamdet.pipeline.privacy import Privacy
+from streamdet.pipeline.standing import stage_of, standing_of
 
-
-class Totals(Counts):
-    audits: int = 0
-    audit_mismatches: int = 0  # these are among `audits`
-
-
-class Summary(Totals, kw_only=True):
-    late: int
-    ahead: int
-    unjudged: int
-    clock_returns: int
-    window_capped: bool
-    radius: float | None
-    scales: dict[str, float]
+_LONGEST_GROUP_NAME = 200
 
 
 class Pipeline:
-    def __init__(self, group: Group, counts: Totals | None = None) -> None:
-        self.group, self.counts = group, counts or Totals()
+    def __init__(
+        self,
+        config: Config,
+        kinds: Collection[str],
+        secret: bytes = NO_SECRET,
+        *,
+        deferred: bool = False,
+    ) -> None:
+        """Raises at least these `kinds` of event. If `deferred`, someone else does the chores."""
+        self.config, self.kinds, self._secret, self._deferred = config, kinds, secret, deferred
+        self.admission, self._privacy = Admission(config, secret), Privacy.of(config)
+        self.groups: dict[str, Group] = {}  # without `window.by`, one named ""
+        self.touched: set[str] = set()  # the groups that have changed; for a checkpoint to clear
+        self.on_group: Callable[[Group], None] = lambda group: None  # is told of each new one
+        self.counts = Totals()
         self.first_reject: Reject | None = None
         self.last_audit: Audit | None = None
         self.rejects_in_a_row = 0
+        self._now = 0  # the stream time of the group that had the last record
 
     @property
     def status(self) -> str:
-        if self.group.judging:
-            return "judging"
-        return f"warming up ({len(self.group.warmup):,} of {self.group.warmup.target:,} records)"
+        return stage_of(list(map(standing_of, self.groups.values())), self.config.window)
+
+    def group(self, name: str) -> Group:
+        if name not in self.groups:
+            self.groups[name] = Group(self.config, self.kinds, name, self._secret, self._deferred)
+            self.on_group(self.groups[name])
+        return self.groups[name]
 
     def process(self, batch: Batch) -> list[Raised]:
-        """The events of a batch, in the order that its records would cause them one by one."""
-        first, now = self.group.arrived, self.group.clock.now or 0
-        rejects = rejects_of(batch)
-        self.first_reject = self.first_reject or next(iter(rejects), None)
+        """The events of a batch, in the order that its records would cause them one by one.
+
+        Their `record` is a row of the batch.
+        """
         trailing = sum(row.before_row == len(batch) for row in batch.rejected)
         self.rejects_in_a_row = trailing + (0 if len(batch) else self.rejects_in_a_row)
-        self.counts.read += len(batch) + len(rejects)
-        self.counts.accepted += len(batch)
-        self.counts.rejected += len(rejects)
-        raised = self.count(self.group.process(Batch(batch.columns, batch.origins)))
-        if not rejects:
-            return raised
-        pairs = zip(batch.rejected, rejects, strict=True)
-        placed = [Raised(first + row.before_row, now, reject) for row, reject in pairs]
-        return sorted([*placed, *raised], key=attrgetter("record"))
+        self.counts.read += len(batch) + len(batch.rejected)
+        rejected, placed, now = list(batch.rejected), [], self._now
+        for name, rows in self._by_group(batch, self.admission.admit(batch, self.counts)):
+            if not self._has_room_for(name):
+                rejected += self._turned_away(batch, name, rows)
+                continue
+            group = self.group(name)
+            first, self.counts.accepted = group.arrived, self.counts.accepted + len(rows)
+            raised = self.settle(group, group.process(_part(batch, rows)))
+            row_of = rows.take([each.record - first for each in raised], mode="clip").tolist()
+            placed += [Raised(row, *each[1:]) for row, each in zip(row_of, raised, strict=True)]
+            self._now = group.clock.now or 0
+        if rejected:
+            rejected.sort(key=attrgetter("before_row"))
+            rejects = rejects_of(Batch(batch.columns, batch.origins, rejected))
+            self.first_reject = self.first_reject or rejects[0]
+            self.counts.rejected += len(rejects)
+            pairs = zip(rejected, rejects, strict=True)
+            placed[:0] = [Raised(row.before_row, now, reject) for row, reject in pairs]
+        return (
+            sorted(placed, key=attrgetter("record"))
+            if rejected or self.config.window.grouped
+            else placed
+        )
+
+    def prime(self, batches: Iterable[Batch]) -> None:
+        """Take in history, which raises no events and is not counted."""
+        for batch in batches:
+            for name, rows in self._by_group(batch, self.admission.admit(batch, Totals())):
+                if self._has_room_for(name):
+                    self.group(name).prime(_part(batch, rows))
+                    self.touched.add(name)
+        for group in self.groups.values():
+            group.end_priming()
+        self.touched.update(self.groups)
 
     def finish(self) -> list[Raised]:
         """The events that the end of the input causes."""
-        return self.count(self.group.finish())
+        groups = (self.groups[name] for name in sorted(self.groups))
+        return [each for group in groups for each in self.settle(group, group.finish())]
+
+    def settle(self, group: Group, raised: list[Raised]) -> list[Raised]:
+        """A group's events as they go out: with its name, muted or cooled down, and counted."""
+        self.touched.add(group.name)
+        counts, noise, settled = self.counts, group.noise, []
+        for each in raised:
+            event = each.event
+            if self.config.window.grouped:
+                each = each._replace(event=(event := replace(event, group=group.name)))
+            if isinstance(event, Alert):
+                why = noise.active and noise.reason_against(
+                    event.detector, each.stamp, each.entity, event.record
+                )
+                if why:
+                    each = each._replace(event=Suppressed(why, event))
+                    counts.suppressed += 1
+                else:
+                    group.alerts += 1
+                    counts.alerts += 1
+                    counts.lof_alerts += event.detector == "lof"
+            elif isinstance(event, Audit):
+                self.last_audit = event
+                counts.audits += 1
+                counts.audit_mismatches += bool(event.disagreements)
+            settled.append(each)
+        return settled
 
     def summary(self) -> Summary:
-        group, judging = self.group, self.group.judging
+        groups = self.groups.values()
+        judgings = [group.judging for group in groups if group.judging]
+        each = {name: self.groups[name].summary() for name in sorted(self.groups)}
+        only = next(iter(each.values())) if len(each) == 1 else GroupSummary(0, 0, None, {})
         return Summary(
             *astuple(self.counts),
-            late=group.clock.late,
-            ahead=group.clock.ahead,
-            unjudged=judging.distance.unjudged if judging and judging.distance else 0,
-            clock_returns=group.clock_returns,
-            window_capped=bool(judging and judging.capped),
-            radius=judging.radius if judging else None,
-            scales=dict(zip(group.config.features, group.extractor.scales, strict=False)),
+            late=sum(group.clock.late for group in groups),
+            ahead=sum(group.clock.ahead for group in groups),
+            unjudged=sum(judging.distance.unjudged for judging in judgings if judging.distance),
+            clock_returns=sum(group.clock_returns for group in groups),
+            window_capped=any(judging.capped for judging in judgings),
+            radius=only.radius,
+            scales=only.scales,
+            groups=each if self.config.window.grouped else None,
         )
 
-    def count(self, raised: list[Raised]) -> list[Raised]:
-        detectors = [event.detector for _, _, event in raised if isinstance(event, Alert)]
-        self.counts.alerts += len(detectors)
-        self.counts.lof_alerts += detectors.count("lof")
-        if audits := [event for _, _, event in raised if isinstance(event, Audit)]:
-            self.last_audit = audits[-1]
-            self.counts.audits += len(audits)
-            self.counts.audit_mismatches += sum(bool(audit.disagreements) for audit in audits)
-        return raised
+    def _by_group(self, batch: Batch, rows: Ints) -> Iterator[tuple[str, Ints]]:
+        """Groups come in the order of their first rows."""
+        if len(rows) and self.config.window.scope == "partition":
+            for partition, own in _runs(pa.array(batch.partitions()[rows]), rows):
+                for value, part in self._by_value(batch, own):
+                    yield f"{partition}/{value}" if self.config.window.by else str(partition), part
+        elif len(rows):
+            yield from self._by_value(batch, rows)
+
+    def _by_value(self, batch: Batch, rows: Ints) -> Iterable[tuple[str, Ints]]:
+        if not (by := self.config.window.by):
+            return [("", rows)]
+        names = pc.utf8_trim_whitespace(self._privacy.column(batch, by).take(rows).fill_null(""))
+        return _runs(pc.utf8_slice_codeunits(names, 0, _LONGEST_GROUP_NAME), rows)
+
+    def _has_room_for(self, name: str) -> bool:
+        return name in self.groups or len(self.groups) < self.config.window.max_groups
+
+    def _turned_away(self, batch: Batch, name: str, rows: Ints) -> list[Rejected]:
+        window = self.config.window
+        reason = f"the group {quote(name)} is past the limit of {window.max_groups:,} groups"
+        origins, positions = (batch.columns[key].to_numpy()[rows] for key in ("origin", "position"))
+        places = zip(origins.tolist(), positions.tolist(), rows.tolist(), strict=True)
+        return [
+            Rejected(origin, position, f"{reason} (window.max_groups)", row)
+            for origin, position, row in places
+        ]
+
+
+def _runs(values: pa.Array, rows: Ints) -> Iterable[tuple[Any, Ints]]:
+    coded = values.dictionary_encode()
+    codes = coded.indices.to_numpy()
+    order = np.argsort(codes.astype(np.min_scalar_type(len(coded.dictionary))), kind="stable")
+    runs = np.split(rows[order], np.bincount(codes).cumsum()[:-1])
+    return zip(coded.dictionary.to_pylist(), runs, strict=True)
+
+
+def _part(batch: Batch, rows: Ints) -> Batch:
+    return Batch(batch.columns, batch.origins) if len(rows) == len(batch) else batch.take(rows)

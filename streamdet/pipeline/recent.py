@@ -6,14 +6,14 @@ import numpy as np
 
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch
+from streamdet.pipeline.privacy import Privacy
 
 _MERGE_BELOW = 4096
-_LONGEST_TEXT = 1000  # so that no event is too large for a sink
 
 
 class RecentRecords:
-    def __init__(self, id_field: str | None, first: int) -> None:
-        self._id_field = id_field
+    def __init__(self, privacy: Privacy, first: int) -> None:
+        self.privacy = privacy
         self._batches: list[Batch] = []
         self._bounds = [first]  # each batch's first record number, and then the end
 
@@ -30,7 +30,7 @@ class RecentRecords:
 
     def copy(self) -> "RecentRecords":
         """As it stands now, for another thread."""
-        other = RecentRecords(self._id_field, 0)
+        other = RecentRecords(self.privacy, 0)
         other._batches, other._bounds = list(self._batches), list(self._bounds)
         return other
 
@@ -48,24 +48,4 @@ class RecentRecords:
         )
 
     def ids(self, numbers: Ints) -> list[str]:
-        return record_ids(self.take(numbers), self._id_field) if len(numbers) else []
-
-
-def record_ids(batch: Batch, id_field: str | None) -> list[str]:
-    """Each record's id, or where it has none, its place in its source."""
-    ids = texts(batch, id_field) if id_field else [None] * len(batch)
-    if all(ids):
-        return list(map(str, ids))
-    origins, positions = (
-        batch.columns[name].to_numpy().tolist() for name in ("origin", "position")
-    )
-    names = {origin: batch.origins[origin].name for origin in set(origins)}
-    return [
-        given or f"{names[origin]}:{position}"
-        for given, origin, position in zip(ids, origins, positions, strict=True)
-    ]
-
-
-def texts(batch: Batch, field: str) -> list[str | None]:
-    values = batch.texts(field).to_numpy(zero_copy_only=False).tolist()
-    return [(value and value.strip()[:_LONGEST_TEXT]) or None for value in values]
+        return self.privacy.record_ids(self.take(numbers)) if len(numbers) else []

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from streamdet.core.batch import SECOND, Batch, Origin
 from streamdet.pipeline.config import Auditing, Config, Distance, Lof, Window
-from streamdet.pipeline.group import Group
+from streamdet.pipeline.pipeline import Pipeline
 
 _RECORDS = 6000
 
@@ -28,15 +28,16 @@ def rehearse(config: Config, kinds: Collection[str]) -> None:
         config,
         window=Window("1h", 500, 200),
         distance=Distance(1.0, None, 0.99),
+        filter={},
         audit=config.audit and Auditing(),
         lof=config.lof and Lof(5),
     )
     logging.disable(logging.WARNING)  # what happens here is no news
     try:
-        group = Group(small, kinds)
+        pipeline = Pipeline(small, kinds)
         for start in range(0, _RECORDS, 1000):
-            group.process(batch.slice(start, start + 1000))
-        group.process(batch.slice(0, 2))  # a small slide takes paths of its own
-        group.finish()
+            pipeline.process(batch.slice(start, start + 1000))
+        pipeline.process(batch.slice(0, 2))  # a small slide takes paths of its own
+        pipeline.finish()
     finally:
         logging.disable(logging.NOTSET)

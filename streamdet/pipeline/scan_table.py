@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch, Origin
 from streamdet.core.events import INFINITE, Outlier
+from streamdet.pipeline.privacy import masked
 from streamdet.storage.paged_table import PageFile, SpilledTable
 
 _RESULTS_AT_ONCE = 4096
@@ -61,14 +62,16 @@ class ScanTable:
         for page, run in groupby(zip(pages, points.tolist(), strict=True), lambda pair: pair[0]):
             taken = self._details.read(page).take([point - self._starts[page] for _, point in run])
             batch = Batch(taken, self._origins)
-            others = {name: batch.shown(name) for name in batch.others}
+            others = {
+                name: masked(batch.other_texts(name), name).to_pylist() for name in batch.others
+            }
             known = (taken[name].to_pylist() for name in ("row", "origin", "position"))
             for index, (row, origin, position) in enumerate(zip(*known, strict=True)):
                 results.append(
                     Outlier(
                         row=row,
                         values=dict(zip(self.columns, next(values), strict=True)),
-                        record={name: column[index] for name, column in others.items()},
+                        record={name: column[index] or None for name, column in others.items()},
                         source=self._origins[origin].describe(position),
                     )
                 )

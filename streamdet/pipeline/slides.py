@@ -1,9 +1,18 @@
-"""Says where, among arriving records, the whole window is evaluated."""
+"""Says how the window moves, and where among arriving records all of it is evaluated."""
 
 import numpy as np
 
 from streamdet.core.arrays import Ints
+from streamdet.core.extent import Limits
+from streamdet.pipeline.config import Window
 from streamdet.pipeline.units import Span
+
+
+def limits_of(window: Window, delay: Span) -> Limits:
+    duration = float(window.span.microseconds)
+    return Limits(
+        window.capacity, window.min_records, duration, delay.records, float(delay.microseconds)
+    )
 
 
 class Slides:

@@ -1,14 +1,18 @@
 """Records as pages hold them: with their source spelt out, their stamp and their features."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats, Int32s, Ints
-from streamdet.core.batch import Batch, Layout, Origin, Origins
+from streamdet.core.batch import Batch, Origin, Origins
+from streamdet.features.keys import key_column
+from streamdet.pipeline.config import Config
+from streamdet.pipeline.privacy import Privacy
 
 
 class Rows(NamedTuple):
@@ -23,9 +27,7 @@ class Rows(NamedTuple):
         )
 
 
-def to_stored(
-    batch: Batch, stamps: Ints, values: Floats | None, names: Sequence[str]
-) -> pa.RecordBatch:
+def to_stored(batch: Batch, stamps: Ints, values: Floats | None, config: Config) -> pa.RecordBatch:
     numbers, places = np.unique(batch.columns["origin"].to_numpy(), return_inverse=True)
     sources = [msgspec.json.encode(batch.origins[number]).decode() for number in numbers.tolist()]
     columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
@@ -35,8 +37,10 @@ def to_stored(
         ),
         "stamp": stamps,
     }
+    privacy = Privacy.of(config)
+    columns |= {f"text:{field}": privacy.column(batch, field) for field in privacy.masked}
     if values is not None:
-        columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
+        columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(config.features)}
     return pa.record_batch(columns)
 
 
@@ -47,9 +51,10 @@ def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
 
 
 def from_stored(
-    parts: Iterable[pa.RecordBatch], layout: Layout, names: Sequence[str], origins: Origins
+    parts: Iterable[pa.RecordBatch], config: Config, origins: Origins, secret: bytes
 ) -> Rows | None:
     """A field that was not stored is null. None without rows, or without a needed field."""
+    layout, names = config.layout, config.features
     tables = [pa.table(part) for part in parts]
     if not tables:
         return None
@@ -59,12 +64,21 @@ def from_stored(
         present = name in table.schema.names
         return table[name].combine_chunks() if present else pa.nulls(len(table), kind)
 
-    needed = ["time"] * bool(layout.time) + [f"number:{field}" for field in layout.numbers]
+    needed = ["time"] * bool(layout.time) + [
+        f"number:{f}" for f in layout.numbers if f not in layout.optional
+    ]
     if not {*needed, *(f"text:{field}" for field in layout.keys)} <= set(table.schema.names):
         return None
     columns = {"origin": stored_origins(table["origin"].combine_chunks(), origins)}
     columns |= {name: table[name].combine_chunks() for name in ["position", *needed]}
+    for name in (f"number:{field}" for field in layout.optional):
+        columns[name] = column(name, pa.float64()).fill_null(np.nan)
     columns |= {f"text:{field}": column(f"text:{field}", pa.string()) for field in layout.texts}
+    for field in config.keyed_fields:
+        keys = column(f"key:{field}", pa.binary(16))
+        if keys.null_count:  # the field had no key then, so its masked text must do
+            keys = pc.coalesce(keys, key_column(columns[f"text:{field}"], secret))
+        columns[f"key:{field}"] = keys
     # Where stream time went back, the stamps before were lowered to it.
     stamps = np.minimum.accumulate(table["stamp"].to_numpy()[::-1])[::-1].copy()
     values = [

@@ -19,6 +19,9 @@ class Survey:
         self.ids: dict[int, str] = {}  # of the standing outliers, which outlive their records
         self.last: Window | None = None
 
+    def resume(self, ids: dict[int, str]) -> None:
+        self.ids, self.standing = ids, np.array(sorted(ids), np.int64)
+
     def follow(self, grid: SlidingGrid) -> None:
         """The grid has been rebuilt, and so are the colours."""
         self._grid, self._colours = grid, None

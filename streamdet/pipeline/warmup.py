@@ -26,11 +26,16 @@ class Warmup:
         self.stamps = np.concatenate([self.stamps, stamps[: self.target - held]])
         if self._may_end_early:
             spanning = int(np.searchsorted(self.stamps, self.stamps[0] + _ENOUGH_TIME)) + 1
-            if (enough := max(spanning, ENOUGH_RECORDS)) <= len(self):
+            if (enough := max(spanning, ENOUGH_RECORDS, held + 1)) <= len(self):
                 self.target, self.stamps = enough, self.stamps[:enough]
         self.complete = len(self) == self.target
         self._batches.append(batch.slice(0, len(self) - held))
         return len(self) - held
+
+    def refill(self, batch: Batch, stamps: Ints) -> None:
+        """Take back stored records. Only a new one can end the warm-up, however short it is now."""
+        self.target = max(self.target, len(batch) + 1)
+        self.stamps, self._batches = stamps, [batch]
 
     def records(self) -> Batch:
         return Batch.join(self._batches)

@@ -1,5 +1,8 @@
 """Numbers, times and reasons, as events spell them."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from streamdet.core.arrays import Ints
@@ -23,19 +26,64 @@ def times_over(ratio: float) -> str:
     return f"{ratio:,.0f}x" if 9.95 <= ratio < 1e9 else f"{ratio:.2g}x"
 
 
+def _unlogged(value: float) -> float:
+    return math.copysign(math.expm1(min(abs(value), 709)), value)
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.3g} s"
+
+
+_HISTORIES: dict[str, Callable[[Feature, float, float], str]] = {
+    "count": lambda feature, value, usual: (
+        f"this {feature.by} has {value:,.0f} record{'s' * (round(value) != 1)} within "
+        f"{feature.count}, against the usual {usual:,.0f}"
+    ),
+    "sum": lambda feature, value, usual: (
+        f"this {feature.by}'s {feature.field} adds up to {number(value)} within {feature.sum}, "
+        f"against the usual {number(usual)}"
+    ),
+    "distinct": lambda feature, value, usual: (
+        f"this {feature.by} has {value:,.0f} different {feature.field} values within "
+        f"{feature.distinct}, against the usual {usual:,.0f}"
+    ),
+    "since_last": lambda feature, value, usual: (
+        f"{_duration(value)} since this {feature.by}'s last record, against the usual "
+        f"{_duration(usual)}"
+    ),
+    "speed": lambda feature, value, usual: (
+        f"this {feature.by} moved at {value:,.0f} km/h since its last place, against the usual "
+        f"{usual:,.0f}"
+    ),
+    "rarity": lambda feature, value, usual: (
+        f"1 in {2**value:,.0f} records{f' of this {feature.by}' * bool(feature.by)} has this "
+        f"{feature.field}, against the usual 1 in {2**usual:,.0f}"
+    ),
+    "time_of_day": lambda feature, value, usual: "the time of day stands out",
+}
+
+
 class Describer:
     """Says how one feature of a record stands out."""
 
     def __init__(self, name: str, feature: Feature, typical: float, starting_mean: float) -> None:
         self._name, self._feature, self._typical = name, feature, typical
-        self._usual, self._starting_mean = number(typical), starting_mean
+        self._usual = number(_unlogged(typical) if feature.log else typical)
+        self._starting_mean = starting_mean
 
     def __call__(self, field: float, value: float) -> str:
         """`field` is the number that the feature's `value` was made from."""
         feature, typical = self._feature, self._typical
+        if feature.log:
+            value, typical = _unlogged(value), _unlogged(typical)
+        if told := _HISTORIES.get(feature.kind):
+            return told(feature, value, typical)
         if feature.ratio_to and value:
             size = f"{feature.field} {number(field)} is {times_over(value)}"
-            if value == field / self._starting_mean:
+            if math.isclose(value, field / self._starting_mean):
                 return f"{size} the {number(self._starting_mean)} expected of a new {feature.by}"
             return f"{size} the mean of {number(field / value)} for this {feature.by}"
         if typical and 1.5 <= value / typical < 1e300:

@@ -4,7 +4,6 @@ import glob
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,13 +11,14 @@ from streamdet.core.batch import Origins
 from streamdet.core.errors import StreamdetError
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.config_ends import listen_address
-from streamdet.service.engine import Engine, history_paths
 from streamdet.service.http import Server
 from streamdet.service.intake import open_source
+from streamdet.service.lanes import Lanes
+from streamdet.service.priming import history_paths
 from streamdet.service.status import Status
 from streamdet.sinks.outlet import SendError, open_outlet
 from streamdet.sources.files import Files
-from streamdet.storage.database import Database, StateInUse
+from streamdet.storage.database import StateInUse
 
 _PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
 
@@ -27,13 +27,16 @@ def check(config: Config) -> Iterator[str]:
     """Says what is sound, and raises at the first thing that is not."""
     yield "config: ok"
     try:
-        with closing(Database(Path(config.state.dir))) as database:
-            pipeline = Engine(config, database, Origins()).pipeline
-            for path in [] if pipeline.group.arrived else history_paths(config):
+        with closing(Lanes(config)) as lanes:
+            lanes.lock()
+            lanes.restore()
+            status = Status(lanes)
+            status.publish()
+            for path in [] if status.groups else history_paths(config):
                 next(iter(Files([path], config.layout, config.source.encoding)), None)
-            yield f"state: ok, {pipeline.status}"
+            yield f"state: ok, {status.stage}"
         if address := listen_address(config.http.listen):
-            Server(address, Status(config)).server_close()
+            Server(address, status).server_close()
             yield f"http: ok, {config.http.listen} is free"
     except StateInUse:
         yield "state: in use by a running streamdet, so neither it nor the port was checked"

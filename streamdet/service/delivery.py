@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -11,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdet.core.errors import StreamdetError
+from streamdet.pipeline.config import Config
 from streamdet.pipeline.units import rate_of
 from streamdet.sinks.outlet import Mark, SendError, open_outlet
 from streamdet.sinks.spec import Sink
@@ -122,8 +122,9 @@ class Courier:
             self.cursor, self.saved_number = cursor, cursor.number
 
 
-def start_couriers(sinks: Sequence[Sink], database: Database) -> list[Courier]:
+def start_couriers(config: Config, database: Database) -> list[Courier]:
     """A new sink starts at the journal's end, or where a sink that it replaces left off."""
+    sinks = config.sinks
     saved = msgspec.convert(database.load("sink"), dict[str, Cursor])
     gone = saved.keys() - {sink.identity for sink in sinks}
     cursors = {}
@@ -136,14 +137,8 @@ def start_couriers(sinks: Sequence[Sink], database: Database) -> list[Courier]:
         log.warning("a sink was removed with up to %d events unsent", unsent)
     with database.transaction():
         database.save("sink", dict.fromkeys(gone) | cursors)
-    seen: Counter[str] = Counter()
-    couriers = []
-    for sink in sinks:
-        seen[sink.type] += 1
-        couriers.append(
-            Courier(f"{sink.type}-{seen[sink.type]}", sink, cursors[sink.identity], database)
-        )
-    return couriers
+    named = zip(config.sink_names, sinks, strict=True)
+    return [Courier(name, sink, cursors[sink.identity], database) for name, sink in named]
 
 
 def stop_couriers(couriers: Sequence[Courier], seconds: float) -> None:

@@ -12,6 +12,8 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from streamdet.core.errors import StreamdetError
+from streamdet.pipeline.config import Http
+from streamdet.pipeline.config_ends import listen_address
 from streamdet.service.metrics import Metrics
 from streamdet.service.status import Status
 
@@ -30,9 +32,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(200, generate_latest(self.server.registry), "; version=0.0.4")
         elif path in ("/healthz", "/readyz"):
             wrong = status.faults() if path == "/healthz" else status.problems()
-            self._reply(
-                503 if wrong else 200, "\n".join([*(wrong or [status.now.stage]), ""]).encode()
-            )
+            self._reply(503 if wrong else 200, "\n".join([*(wrong or [status.stage]), ""]).encode())
         else:
             self._reply(404, b"try /metrics, /healthz or /readyz\n")
 
@@ -71,7 +71,10 @@ class Server(ThreadingTCPServer):
 
 
 @contextmanager
-def serving(address: tuple[str, int], status: Status) -> Iterator[None]:
+def serving(settings: Http, status: Status) -> Iterator[None]:
+    if not (address := listen_address(settings.listen)):
+        yield
+        return
     with Server(address, status) as server:
         threading.Thread(target=server.serve_forever, args=[0.1], name="http", daemon=True).start()
         log.info("listening on %s:%d", *server.server_address[:2])

@@ -1,7 +1,7 @@
 """Runs files through the pipeline."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from streamdet.core.batch import Batch
@@ -11,6 +11,7 @@ from streamdet.sinks.direct import Receiver, deliver
 from streamdet.sources.ordering import TimeOrder
 
 if TYPE_CHECKING:
+    from streamdet.pipeline.group import Group
     from streamdet.pipeline.pipeline import Pipeline
 
 
@@ -30,6 +31,36 @@ class Progress(NamedTuple):
     alerts: int | None = None
 
 
+class Arrivals:
+    """History in the order to be judged. It is read from the moment that this is made."""
+
+    def __init__(
+        self, history: History, time_order: bool, on_progress: Callable[[Progress], None]
+    ) -> None:
+        self._history, self._on_progress = history, on_progress
+        self._order = order = TimeOrder() if time_order else None
+        self._reader = ReadAhead(history if order is None else _in_time_order(history, order))
+        self.pipeline: Pipeline | None = None  # whose progress is reported
+
+    def __iter__(self) -> Iterator[Batch]:
+        order, given = self._order, 0
+        for batch in self._reader:
+            yield batch
+            given, share = given + len(batch), self._history.share_read
+            if self.pipeline and given:
+                share = share if order is None else given / order.count
+                self._on_progress(
+                    Progress(self.pipeline.status, share, given, self.pipeline.counts.alerts)
+                )
+            else:
+                self._on_progress(Progress("reading", share, order.count if order else given))
+
+    def close(self) -> None:
+        self._reader.close()
+        if self._order:
+            self._order.close()
+
+
 def replay(
     config: Config,
     history: History,
@@ -37,34 +68,22 @@ def replay(
     *,
     time_order: bool,
     speed: float | None = None,
+    on_group: "Callable[[Group], None]" = lambda group: None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
 ) -> "Pipeline":
     """Returns the pipeline as the end of the input leaves it."""
-    with ExitStack() as stack:
-        order = stack.enter_context(closing(TimeOrder())) if time_order else None
-        reader = ReadAhead(history if order is None else _in_time_order(history, order))
-        batches: Iterable[Batch] = stack.enter_context(closing(reader))
-
+    with closing(Arrivals(history, time_order, on_progress)) as arrivals:
         # Imported only now, so that numba loads while the files are being read.
-        from streamdet.pipeline.group import Group
         from streamdet.pipeline.pipeline import Pipeline
         from streamdet.service.pacing import paced
 
-        pipeline = Pipeline(Group(config, {kind for sink in sinks for kind in sink.kinds}))
+        pipeline = Pipeline(config, {kind for sink in sinks for kind in sink.kinds})
+        pipeline.on_group, arrivals.pipeline = on_group, pipeline
+        batches: Iterable[Batch] = arrivals
         if speed:
             batches = paced(batches, speed, config.window.max_jump_microseconds)
         for batch in batches:
             deliver(pipeline.process(batch), sinks)
-            judged = pipeline.group.arrived
-            share = history.share_read
-            if order is None:
-                on_progress(Progress(pipeline.status, share, judged, pipeline.counts.alerts))
-            elif judged:
-                on_progress(
-                    Progress(pipeline.status, judged / order.count, judged, pipeline.counts.alerts)
-                )
-            else:
-                on_progress(Progress("reading", share, order.count))
         deliver(pipeline.finish(), sinks)
     return pipeline
 

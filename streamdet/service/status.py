@@ -2,88 +2,109 @@
 
 import logging
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from prometheus_client import Histogram
 
-from streamdet.core.events import Audit, Window
-from streamdet.pipeline.config import Config
-from streamdet.pipeline.pipeline import Totals
-from streamdet.service.delivery import Courier
-from streamdet.service.engine import Engine
+from streamdet.core.events import Audit
+from streamdet.pipeline.counts import Totals
+from streamdet.pipeline.standing import Standing, stage_of, standing_of
+from streamdet.service.lanes import Lanes
 from streamdet.sources.live import Health, Polled
 
 _STUCK_SECONDS = 60
 _REJECTS_IN_A_ROW = 10
 _NOTICE_SECONDS = 10
 
+Answer = TypeVar("Answer")
+
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """The pipeline as of its last commit."""
-
-    drift: dict[str, float]
-    stage: str = "starting"
-    counts: Totals = field(default_factory=Totals)
-    late: int = 0
-    stream_time: float = 0
-    warmup: float = 0
-    size: int = 0
-    waiting: int = 0
-    entities: int = 0
-    slide: Window | None = None
-    audit: Audit | None = None
-    lof_pruned: float = 0
-    waiting_slides: int = 0
-    rejects_in_a_row: int = 0
-    journal_end: int = 0
-    committed_at: float = field(default_factory=time.time)
-    max_backlog: int = 1
+class SinkStatus(NamedTuple):
+    backlog: int
+    errors: int
+    failing: bool
 
 
 class Status:
-    def __init__(self, config: Config) -> None:
-        self.now = Snapshot(dict.fromkeys(config.features, 1.0))
-        self.source = Health()
-        self.couriers: list[Courier] = []
-        self.failed_reloads = 0
+    """As of the last commit."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.lanes, self.source = lanes, Health()
+        self.audit: Audit | None = None
+        self.committed_at = time.time()
+        self.failed_reloads = self.waiting_slides = 0
         self.latency = Histogram(
             "streamdet_batch_duration_seconds",
             "From receiving a batch to committing its alerts.",
             buckets=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
             registry=None,
         )
+        self._groups: dict[str, Standing] = {}
+        self._counts: list[Totals] = []
+        self._rejects_in_a_row = 0
         self._heard: float | None = None
         self._noticed: dict[str, float] = {}
+        self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
 
-    def publish(self, engine: Engine) -> None:
-        pipeline, group = engine.pipeline, engine.pipeline.group
-        judging = group.judging
-        self.now = Snapshot(
-            drift=dict(judging.drift.factors) if judging else self.now.drift,
-            stage=pipeline.status,
-            counts=replace(pipeline.counts),
-            late=group.clock.late,
-            stream_time=(group.clock.now or 0) / 1e6,
-            warmup=1 if judging else len(group.warmup) / group.warmup.target,
-            size=judging.extent.end - judging.extent.start if judging else 0,
-            waiting=group.arrived - (judging.extent.end if judging else 0),
-            entities=group.extractor.entity_count,
-            slide=judging.survey.last if judging else None,
-            audit=pipeline.last_audit,
-            lof_pruned=judging.lof.pruned if judging and judging.lof else 0,
-            waiting_slides=engine.waiting_slides,
-            rejects_in_a_row=pipeline.rejects_in_a_row,
-            journal_end=engine.journal_end,
-            committed_at=engine.committed_at,
-            max_backlog=engine.config.state.max_backlog,
-        )
+    @property
+    def groups(self) -> dict[str, Standing]:
+        return self._groups.copy()
+
+    @property
+    def counts(self) -> Totals:
+        return Totals(*map(sum, zip(*map(astuple, self._counts), strict=True)))
+
+    @property
+    def stage(self) -> str:
+        window = self.lanes.config.window
+        return "starting" if self._heard is None else stage_of(self.groups.values(), window)
+
+    @property
+    def sinks(self) -> dict[str, SinkStatus]:
+        sinks = dict.fromkeys(self.lanes.config.sink_names, SinkStatus(0, 0, False))
+        for lane in self.lanes:
+            for courier in lane.couriers:
+                backlog, errors, failing = sinks.get(courier.name, (0, 0, False))
+                backlog += max(0, lane.engine.journal_end - courier.cursor.number)
+                failing |= bool(courier.problem)
+                sinks[courier.name] = SinkStatus(backlog, errors + courier.errors, failing)
+        return sinks
+
+    @property
+    def backlog_full(self) -> bool:
+        most = self.lanes.config.state.max_backlog
+        return any(sink.backlog >= most for sink in self.sinks.values())
+
+    def publish(self) -> None:
+        """On the loop's thread, between commits."""
+        engines = [lane.engine for lane in self.lanes]
+        for engine in engines:
+            while engine.changed:
+                name = engine.changed.pop()
+                self._groups[name] = standing_of(engine.pipeline.groups[name])
+            self.committed_at = max(self.committed_at, engine.committed_at)
+            self.audit, engine.pipeline.last_audit = engine.pipeline.last_audit or self.audit, None
+        self.waiting_slides = self.lanes.waiting_slides
+        self._rejects_in_a_row = max((e.pipeline.rejects_in_a_row for e in engines), default=0)
+        self._counts = [replace(engine.pipeline.counts) for engine in engines]
         self._heard = time.monotonic()
+        while not self._questions.empty():
+            question, answer = self._questions.get()
+            answer.set_result(question())
 
-    def note_batch(self, engine: Engine, polled: Polled, seconds: float) -> None:
+    def ask(self, question: Callable[[], Answer]) -> "Future[Answer]":
+        """Have the loop call `question` between commits, while the pipelines stand still."""
+        answer: Future[Answer] = Future()
+        self._questions.put((question, answer))
+        return answer
+
+    def note_batch(self, polled: Polled, seconds: float) -> None:
         if (batch := polled.batch) is None:
             return
         self.latency.observe(seconds)
@@ -91,18 +112,11 @@ class Status:
             row = batch.rejected[0]
             place = f"{batch.origins[row.origin].name}:{row.position}"
             log.warning("rejected %d, the first at %s: %s", len(batch.rejected), place, row.reason)
-        blank = batch.blank_fields(engine.config.layout.keys)
+        blank = batch.blank_fields(self.lanes.config.history_fields)
         if blank and self._may_notice("blank"):
             log.warning("records without %r are judged without any history", blank[0])
-        if not engine.pipeline.group.judging and self._may_notice("warm-up"):
-            log.info("%s", engine.pipeline.status)
-
-    def backlog(self, courier: Courier) -> int:
-        return max(0, self.now.journal_end - courier.cursor.number)
-
-    @property
-    def backlog_full(self) -> bool:
-        return any(self.backlog(courier) >= self.now.max_backlog for courier in self.couriers)
+        if self._may_notice("warm-up") and any(not group.judging for group in self.groups.values()):
+            log.info("%s", self.stage)
 
     def faults(self) -> list[str]:
         """Why a restart would help."""
@@ -114,9 +128,9 @@ class Status:
         checks = {
             "starting": self._heard is None,
             "the source cannot be read": bool(self.source.problems),
-            "recent records were all rejected": self.now.rejects_in_a_row >= _REJECTS_IN_A_ROW,
+            "recent records were all rejected": self._rejects_in_a_row >= _REJECTS_IN_A_ROW,
             "a sink's backlog is full, so reading has paused": self.backlog_full,
-            **{f"the sink {each.name} is failing": bool(each.problem) for each in self.couriers},
+            **{f"the sink {name} is failing": sink.failing for name, sink in self.sinks.items()},
         }
         return self.faults() + [problem for problem, present in checks.items() if present]
 

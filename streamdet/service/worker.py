@@ -7,12 +7,14 @@ from typing import Any
 
 from streamdet.core.events import Raised
 from streamdet.pipeline.chores import Chore
+from streamdet.pipeline.group import Group
 
 
 class Worker:
     def __init__(self, name: str) -> None:
         self._queue: SimpleQueue[Chore | None] = SimpleQueue()
         self._queued: set[Chore] = set()
+        self._owners: dict[Chore, Group] = {}
         self._results: deque[tuple[Chore, Any]] = deque()
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -21,21 +23,22 @@ class Worker:
     def has_results(self) -> bool:
         return bool(self._results)
 
-    def attend(self, chore: Chore) -> None:
+    def attend(self, group: Group, chore: Chore) -> None:
+        self._owners[chore] = group
         if chore.busy and chore not in self._queued:
             if self._thread.ident is None:
                 self._thread.start()
             self._queued.add(chore)
             self._queue.put(chore)
 
-    def collect(self) -> list[Raised]:
+    def collect(self) -> list[tuple[Group, list[Raised]]]:
         """The events of the steps finished so far, which the caller must now commit."""
         raised = []
         while self._results:
             chore, result = self._results.popleft()
             if isinstance(result, Exception):
                 raise result
-            raised += chore.accept(result)
+            raised.append((self._owners[chore], chore.accept(result)))
         return raised
 
     def stop(self) -> None:

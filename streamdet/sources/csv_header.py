@@ -16,6 +16,10 @@ _LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n])*+)(?:\r\n|\r
 _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
 
 
+class MissingColumn(ConfigError):
+    pass
+
+
 class Header(NamedTuple):
     names: list[str]  # numbers from 1, where the file has no header
     separator: str
@@ -107,7 +111,7 @@ def column_index(name: str, header: Sequence[str]) -> int:
         place for place, column in enumerate(header) if _plain(column) == _plain(name)
     ]
     if not places:
-        raise ConfigError(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
+        raise MissingColumn(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
     if len(places) > 1:
         raise StreamdetError(f"{len(places)} columns are named {name!r}; rename all but one")
     return places[0]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bools
 from streamdet.core.batch import Batch, Layout, Origin, Rejected
@@ -13,6 +14,7 @@ from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.spelling import Spelling
 from streamdet.sources.times import NO_TIME, read_times
 
+_MISSING = r"^\s*(null|none|nan|n/?a|-)?\s*$"
 _NOT_UTF8 = "is not UTF-8; set --encoding or source.encoding"
 
 
@@ -45,14 +47,22 @@ def decode(
     for name, decimal in spelling.decimals.items():
         columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
         hint = " in plain form (fields.decimal)" * (decimal == "plain")
-        reject(name, ~np.isfinite(numbers), f"is not a finite number{hint}")
+        bad = ~np.isfinite(numbers)
+        if name in layout.optional and bad.any():
+            blank = pc.match_substring_regex(
+                as_text(rows.columns[name]), _MISSING, ignore_case=True
+            )
+            bad &= ~blank.fill_null(True).to_numpy(zero_copy_only=False)
+        reject(name, bad, f"is not a finite number{hint}")
     for name in layout.texts:
         raw = rows.columns[name]
         columns[f"text:{name}"] = text = as_text(raw)
         if text.null_count > raw.null_count:
             lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())
             reject(name, lost, _NOT_UTF8)
-    for name in (name for name in rows.columns if name not in layout.names):
+    for name in (
+        name for name in rows.columns if name in layout.extras or name not in layout.names
+    ):
         raw = rows.columns[name]
         columns[f"other:{name}"] = (
             raw if raw.type == pa.binary() else as_text(raw).cast(pa.binary())

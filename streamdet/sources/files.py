@@ -6,7 +6,6 @@ import io
 import logging
 import os
 import shutil
-import sys
 import tempfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -14,21 +13,24 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
 from streamdet.core.batch import Batch, Layout, Origin
 from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.sources.csv_header import MissingColumn
 from streamdet.sources.csv_parser import CsvParser
 from streamdet.sources.decode import decode
 from streamdet.sources.json_parser import JsonParser
 from streamdet.sources.lines import LineFeeder
+from streamdet.sources.pipes import STDIN, Opener
 from streamdet.sources.raw import LineParser, RawRows
 from streamdet.sources.spelling import Spelling, settle
 
-STDIN = "-"
 _PIECE_BYTES = 4 << 20
 GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +44,13 @@ class Files:
         layout: Layout,
         encoding: str = "utf-8",
         memory: int | None = None,
+        opener: Opener | None = None,
     ) -> None:
         # Parsing holds a few dozen times a piece's size.
         self._piece_bytes = min(_PIECE_BYTES, memory // 64) if memory else _PIECE_BYTES
         self._paths, self._layout, self._encoding = paths, layout, encoding
+        self._opener = opener or Opener()
+        self.spelling = Spelling.of(layout)  # of the table that is being read
         self.origins: list[Origin] = []
         self._bytes_read = 0
         regular = all(path != STDIN and Path(path).is_file() for path in paths)
@@ -71,35 +76,58 @@ class Files:
 
     def _read(self, path: str, name: str) -> Iterator[Batch]:
         with ExitStack() as stack:
-            # Not sys.stdin itself: a thread that holds its lock at exit aborts the interpreter.
-            target = sys.stdin.fileno() if path == STDIN else path
-            file = stack.enter_context(open(target, "rb", closefd=path != STDIN))
-            stream: io.BufferedReader | gzip.GzipFile = file
-            if file.peek(2).startswith(GZIP):
-                stream = stack.enter_context(gzip.GzipFile(fileobj=file))
-            if stream.peek(4).startswith(PARQUET):
-                from streamdet.sources.parquet_parser import parse_parquet  # slow to import
+            file = stack.enter_context(self._opener.open(path))
+            before, read_any, refusal = self._bytes_read, False, None
+            for origin, chunks in (tables := self._tables(file, name, stack)):
+                self.origins.append(origin)
+                self.spelling = spelling = Spelling.of(self._layout)
+                try:
+                    for rows in settle(chunks, self._layout, spelling):
+                        if file.seekable():
+                            self._bytes_read = before + file.tell()
+                        if len(rows.positions) or rows.unparsed:
+                            read_any = True
+                            yield decode(
+                                rows, self._layout, spelling, self.origins, len(self.origins) - 1
+                            )
+                except MissingColumn as error:
+                    refusal = refusal or error
+                    if len(tables) > 1:
+                        log.warning("%s is left out: %s", origin.path, error)
+            if refusal and not read_any:
+                raise refusal
 
-                seekable = file
-                if stream is not file or not file.seekable():
-                    seekable = stack.enter_context(tempfile.TemporaryFile())  # type: ignore[arg-type]
-                    shutil.copyfileobj(stream, seekable)
-                unit, chunks = "row", parse_parquet(seekable, self._layout)
-            else:
-                # A pipe's records are passed on as they come.
-                read = stream.read if file.seekable() else stream.read1
-                unit, chunks = "line", self._parse_text(iter(partial(read, self._piece_bytes), b""))
-            self.origins.append(Origin(name, unit))
-            before, spelling = self._bytes_read, Spelling.of(self._layout)
-            for rows in settle(chunks, self._layout, spelling):
-                if file.seekable():
-                    self._bytes_read = before + file.tell()
-                if len(rows.positions) or rows.unparsed:
-                    yield decode(rows, self._layout, spelling, self.origins, len(self.origins) - 1)
+    def _tables(
+        self, file: io.BufferedReader, name: str, stack: ExitStack
+    ) -> list[tuple[Origin, Iterator[RawRows]]]:
+        """A file has one, unless it is a workbook."""
+        stream: io.BufferedReader | gzip.GzipFile = file
+        if file.peek(2).startswith(GZIP):
+            stream = stack.enter_context(gzip.GzipFile(fileobj=file))
+        if not (magic := stream.peek(4)).startswith((PARQUET, *WORKBOOKS)):
+            # A pipe's records are passed on as they come.
+            read = stream.read if file.seekable() else stream.read1
+            pieces = iter(partial(read, self._piece_bytes), b"")
+            if codecs.lookup(self._encoding).name != "utf-8":
+                pieces = (text.encode() for text in codecs.iterdecode(pieces, self._encoding))
+            return [(Origin(name, "line"), self._parse_text(pieces))]
+        seekable: IO[bytes] = file
+        if stream is not file or not file.seekable():
+            seekable = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(stream, seekable)
+        if magic.startswith(PARQUET):
+            from streamdet.sources.parquet_parser import parse_parquet  # slow to import
+
+            return [(Origin(name, "row"), parse_parquet(seekable, self._layout))]
+        from streamdet.sources.workbook import sheets_of
+
+        sheets = sheets_of(seekable, "," if self._layout.decimal == "," else ".")
+        return [
+            (Origin(f"{name}#{sheet}" if len(sheets) > 1 else name, "row"), self._parse_text(text))
+            for sheet, text in sheets
+        ]
 
     def _parse_text(self, pieces: Iterator[bytes]) -> Iterator[RawRows]:
-        if codecs.lookup(self._encoding).name != "utf-8":
-            pieces = (text.encode() for text in codecs.iterdecode(pieces, self._encoding))
         head = b""
         for piece in pieces:
             head += piece
@@ -107,7 +135,7 @@ class Files:
                 break
         parser = parser_for(head, self._layout)
         chunks = map(LineFeeder(parser, self._layout.names).feed, chain([head], pieces, [b""]))
-        return self._check_fields(chunks) if isinstance(parser, JsonParser) else chunks
+        yield from self._check_fields(chunks) if isinstance(parser, JsonParser) else chunks
 
     def _check_fields(self, chunks: Iterable[RawRows]) -> Iterator[RawRows]:
         """JSON has no header, so a misspelt field shows only by never being there."""
@@ -132,7 +160,5 @@ def parser_for(head: bytes, layout: Layout) -> LineParser:
     opening = head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]
     if b"".join(opening.split()).startswith(b"[{"):
         raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
-    if opening.startswith(b"PK\x03\x04"):
-        raise StreamdetError("this is a zip file or a workbook; unpack it, or save it as CSV")
     is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
     return JsonParser(layout) if is_json else CsvParser(layout)

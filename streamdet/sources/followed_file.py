@@ -10,10 +10,11 @@ import numpy as np
 from msgspec import Struct
 
 from streamdet.core.batch import Batch, Layout, Origin, Origins
+from streamdet.core.errors import StreamdetError
 from streamdet.sources.csv_framing import MAX_LINES_PER_ROW
 from streamdet.sources.csv_parser import CsvParser
 from streamdet.sources.decode import decode
-from streamdet.sources.files import GZIP, PARQUET, Files, parser_for
+from streamdet.sources.files import GZIP, PARQUET, WORKBOOKS, Files, parser_for, path_text
 from streamdet.sources.lines import MAX_LINE_BYTES, TOO_LONG
 from streamdet.sources.raw import LineParser, no_rows
 from streamdet.sources.spelling import Spelling
@@ -33,7 +34,7 @@ class Place(Struct):
     fingerprint: int = 0
     header: list[str] = []
     separator: str = ""  # "{" for JSON Lines
-    whole: bool = False  # gzip or Parquet: `offset` is its size when it was opened
+    whole: bool = False  # gzip, Parquet or a workbook: `offset` is its size when it was opened
     finished: bool = False
     gone_at: float = 0  # when the file was last found, once it no longer is
 
@@ -69,7 +70,7 @@ class FollowedFile:
         """The next rows, and the text of those rejected. If `last`, the file will not grow."""
         place, status = self.place, os.fstat(descriptor)
         if not place.offset:
-            place.whole = os.pread(descriptor, 4, 0).startswith((GZIP, PARQUET))
+            place.whole = os.pread(descriptor, 4, 0).startswith((GZIP, PARQUET, *WORKBOOKS))
         before = place.offset, place.line
         if place.whole:
             if time.time() - status.st_mtime < _SETTLE_SECONDS and status.st_mtime <= time.time():
@@ -147,6 +148,10 @@ class FollowedFile:
             None,
         )
         for batch in whole:
+            if batch.origins[0].path != path_text(self.path):
+                raise StreamdetError(
+                    "a workbook with several sheets can be replayed, but not followed"
+                )
             positions = batch.columns["position"].to_numpy()
             last = max(positions[-1:].tolist() + [row.position for row in batch.rejected[-1:]])
             if last >= place.line:

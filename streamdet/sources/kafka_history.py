@@ -1,7 +1,7 @@
 """Reads what a topic holds now, for a replay. It leaves the live group alone."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ class TopicHistory:
         self._layout, self._until = layout, parse_time("--until", until) if until else None
         self.share_read: float | None = None
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Generator[Batch, None, None]:
         watch, origins = TopicWatch(self._source), Origins()
         watch.refresh()
         if watch.problem:

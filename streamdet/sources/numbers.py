@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats
-from streamdet.core.batch import Decimal
+from streamdet.core.formats import Decimal
 from streamdet.sources.raw import as_text
 
 _SPACE = r"[\s\x{a0}\x{202f}]"

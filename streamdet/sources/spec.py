@@ -1,5 +1,6 @@
 """A source, as a config describes it."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -15,6 +16,16 @@ class Source(Connection, frozen=True):
     start: str = "earliest"
     on_gap: Literal["continue", "stop"] = "continue"
     schema_registry: str | None = None
+    shard: str | None = None
+
+    def reads(self, partition: int) -> bool:
+        """Shard "2/3" has the partitions that leave 2 when divided by 3, and "3/3" is "0/3"."""
+        parts = re.fullmatch(r"([0-9]{1,5})/([1-9][0-9]{0,4})", self.shard or "0/1")
+        if not parts or int(parts[1]) > int(parts[2]):
+            raise ConfigError(
+                f'source.shard cannot be {quote(self.shard)}; write "2/3" for the second of three'
+            )
+        return (partition - int(parts[1])) % int(parts[2]) == 0
 
     @property
     def start_time(self) -> int | None:

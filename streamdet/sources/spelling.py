@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from streamdet.core.batch import Decimal, Layout, TimeFormat
+from streamdet.core.batch import Layout
 from streamdet.core.errors import ConfigError, quote
+from streamdet.core.formats import Decimal, TimeFormat
 from streamdet.sources.numbers import decimal_marks
 from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.times import time_formats
@@ -25,6 +26,15 @@ class Spelling:
     @classmethod
     def of(cls, layout: Layout) -> "Spelling":
         return cls(dict.fromkeys(layout.numbers, layout.decimal), layout.time_format)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The keys of `[fields]` that spare a live source from finding it out."""
+        keys = {
+            "time_format": self.time_format,
+            "decimal": next(iter(self.decimals.values())) or ".",
+        }
+        return {key: value for key, value in keys.items() if value}
 
 
 def settle(chunks: Iterable[RawRows], layout: Layout, spelling: Spelling) -> Iterator[RawRows]:
@@ -58,7 +68,7 @@ def _try_settling(
         if len(marks) > 1 or (marks == [","] and not sure):
             return (
                 f"{name!r} has values such as {_example(column, '[.,]')}, where the mark could be "
-                'for decimals or thousands; set fields.decimal to "." or ","'
+                'for decimals or thousands; set --decimal or fields.decimal to "." or ","'
             )
         spelling.decimals[name] = marks[0] if marks else None
     if layout.time and spelling.time_format is None:
@@ -68,7 +78,7 @@ def _try_settling(
             choices = " or ".join(f'"{form}"' for form in forms)
             return (
                 f"every date in {layout.time!r}, such as {_example(column, '.')}, can be read in "
-                f"more than one way; set fields.time_format to {choices}"
+                f"more than one way; set --time-format or fields.time_format to {choices}"
             )
         spelling.time_format = forms[0] if forms else None
     return None

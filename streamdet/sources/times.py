@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bools, Ints
-from streamdet.core.batch import DAY, SECOND, TimeFormat
+from streamdet.core.batch import DAY, SECOND
+from streamdet.core.formats import TimeFormat
 from streamdet.sources.numbers import is_numeric, read_numbers
 from streamdet.sources.raw import as_text
 

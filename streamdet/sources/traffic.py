@@ -9,20 +9,24 @@ from streamdet.core.batch import DAY, SECOND
 _START = np.datetime64("2026-03-01", "us").view(np.int64)
 _DAYS, _CARDS, _PAYMENTS = 14, 1500, 70_000
 _QUIET_DAYS = 3  # no fraud until the warm-up is over and cards have a history
+_MINUTE = 1 / 1440
 _SHOPS = np.array(
     ["grocer", "fuel", "cafe", "pharmacy", "transport", "books", "clothes", "gadgets"]
 )
+_HOME_TOWNS = np.array([[51.51, -0.13], [48.86, 2.35], [52.52, 13.4], [40.42, -3.7], [41.9, 12.5]])
+_FAR_AWAY = np.array([[1.35, 103.82], [-23.55, -46.63], [40.71, -74.01], [-33.87, 151.21]])
 
 FRAUDS = {
     "huge": "a huge amount",
     "odd": "an amount that is odd for its card",
-    "wave": "a wave of like charges on new cards",
+    "testing": "a burst of card testing",
+    "travel": "impossible travel",
     "ordinary": "a stolen card used for ordinary amounts",
 }
 
 
 def card_traffic(seed: int) -> pa.Table:
-    """Payments in time order. `fraud` is a key of `FRAUDS`, or empty."""
+    """Payments in time order. `fraud_kind` is a key of `FRAUDS`, or empty; a case is one card's."""
     rng = np.random.default_rng(seed)
     habits = rng.uniform(6, 90, _CARDS)  # each card's usual amount
 
@@ -32,17 +36,24 @@ def card_traffic(seed: int) -> pa.Table:
     def moments(count: int, first_day: int = _QUIET_DAYS) -> Floats:
         return rng.integers(first_day, _DAYS, count) + rng.normal(0.58, 0.17, count) % 1
 
-    honest, stolen = rng.integers(_CARDS, size=_PAYMENTS), rng.integers(_CARDS, size=4)
+    honest, when = rng.integers(_CARDS, size=_PAYMENTS), moments(_PAYMENTS, 0)
     frugal = rng.choice(np.flatnonzero(habits < 12), 5, replace=False)
+    robbed, tested, stolen = rng.choice(_CARDS, (3, 4), replace=False)
+    tests = (moments(4)[:, None] + rng.uniform(0, 6 * _MINUTE, (4, 9))).ravel()
+    skimmed = rng.choice(np.flatnonzero(when > _QUIET_DAYS), len(_FAR_AWAY), replace=False)
+    cloned, soon = honest[skimmed], when[skimmed] + rng.uniform(20, 90, len(skimmed)) * _MINUTE
     parts = {
-        "": (moments(_PAYMENTS, 0), honest, usual(honest)),
-        "huge": (moments(4), rng.integers(_CARDS, size=4), rng.uniform(1500, 9000, 4)),
+        "": (when, honest, usual(honest)),
+        "huge": (moments(4), robbed, rng.uniform(1500, 9000, 4)),
         "odd": (moments(5), frugal, habits[frugal] * rng.uniform(8, 12, 5)),
-        "wave": (moments(1) + rng.uniform(0, 0.1, 8), _CARDS + np.arange(8), rng.normal(480, 4, 8)),
+        "testing": (tests, tested.repeat(9), rng.uniform(0.5, 2, len(tests))),
+        "travel": (soon, cloned, usual(cloned)),
         "ordinary": (moments(4), stolen, usual(stolen)),
     }
     days, cards, amounts = map(np.concatenate, zip(*parts.values(), strict=True))
     frauds = np.repeat(list(parts), [len(part[0]) for part in parts.values()])
+    places = _HOME_TOWNS[cards % len(_HOME_TOWNS)] + rng.normal(0, 0.01, (len(cards), 2))
+    places[frauds == "travel"] = _FAR_AWAY
     order = np.argsort(days)
     seconds = ((_START + days[order] * DAY) // SECOND).astype("M8[s]")
     return pa.table(
@@ -52,6 +63,9 @@ def card_traffic(seed: int) -> pa.Table:
             "card": [f"c{card:04}" for card in cards[order].tolist()],
             "merchant": rng.choice(_SHOPS, len(order)),
             "amount": amounts[order].round(2),
-            "fraud": frauds[order],
+            "lat": places[order, 0].round(4),
+            "lon": places[order, 1].round(4),
+            "fraud": frauds[order] != "",
+            "fraud_kind": frauds[order],
         }
     )

@@ -108,6 +108,10 @@ class Database:
         rows = self.run("SELECT name, value FROM settings WHERE kind = ?", kind)
         return {name: msgspec.json.decode(value) for name, value in rows}
 
+    def load_one(self, kind: str, name: str) -> Any:
+        rows = self.run("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name)
+        return msgspec.json.decode(rows[0][0]) if rows else None
+
     def save(self, kind: str, values: Mapping[str, Any]) -> None:
         """None deletes a name."""
         for name, value in values.items():

@@ -24,7 +24,7 @@ def entries_of(raised: Sequence[Raised], entity: str | None) -> list[Entry]:
             event.record.get(entity) if entity and isinstance(event, Alert) else None,
             msgspec.json.encode(event),
         )
-        for _, stamp, event in raised
+        for _, stamp, event, _ in raised
     ]
 
 
@@ -49,6 +49,14 @@ class Journal:
             *(after, most),
         )
         return [Entry(*row[1:]) for row in rows if row[1] in kinds], rows[-1][0] if rows else after
+
+    def containing(self, text: bytes) -> list[bytes]:
+        """The alerts that do, suppressed or not."""
+        query = (
+            "SELECT body FROM events WHERE type IN ('alert', 'suppressed') AND instr(body, ?) "
+            "ORDER BY number"
+        )
+        return [body for (body,) in self._database.run(query, text)]
 
     def drop_through(self, number: int) -> None:
         self._database.run("DELETE FROM events WHERE number <= ?", number)

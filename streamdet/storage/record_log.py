@@ -15,20 +15,20 @@ class RecordLog:
     """Changes belong inside one of the database's transactions."""
 
     def __init__(self, database: Database, name: str) -> None:
-        self._database, self._name = database, name
+        self._database, self.name = database, name
         self._tail: list[pa.RecordBatch] | None = None
 
     def append(self, first: int, records: pa.RecordBatch) -> None:
         if self._tail is None:
             query = "SELECT coalesce(min(first), ?) FROM tail WHERE log = ?"
-            ((start,),) = self._database.run(query, first, self._name)
+            ((start,),) = self._database.run(query, first, self.name)
             self._tail = [part for _, part in self.read(start)]
         held = sum(map(len, self._tail))
         if held + len(records) < PAGE_ROWS:
             data, checksum = encode_page(records)
             self._database.run(
                 "INSERT INTO tail (log, first, rows, checksum, page) VALUES (?, ?, ?, ?, ?)",
-                *(self._name, first, len(records), checksum, data),
+                *(self.name, first, len(records), checksum, data),
             )
             self._tail.append(records)
             return
@@ -36,13 +36,13 @@ class RecordLog:
         parts = [pa.table(part) for part in [*self._tail, records]]
         joined = pa.concat_tables(parts, promote_options="default").combine_chunks()
         self.add_page(first - held, joined.to_batches()[0])
-        self._database.run("DELETE FROM tail WHERE log = ?", self._name)
+        self._database.run("DELETE FROM tail WHERE log = ?", self.name)
         self._tail = []
 
     def add_page(self, first: int, records: pa.RecordBatch) -> None:
         ((page,),) = self._database.run(
             "INSERT INTO pages (log, first, rows) VALUES (?, ?, ?) RETURNING id",
-            *(self._name, first, len(records)),
+            *(self.name, first, len(records)),
         )
         (self._database.folder / "pages").mkdir(exist_ok=True)
         checksum = write_page(page_path(self._database, page), records)
@@ -51,12 +51,12 @@ class RecordLog:
     def drop_before(self, number: int) -> None:
         """Delete the pages that hold only earlier records."""
         statement = "DELETE FROM pages WHERE log = ?1 AND first < ?2 AND first + rows <= ?2"
-        for (page,) in self._database.run(f"{statement} RETURNING id", self._name, number):
+        for (page,) in self._database.run(f"{statement} RETURNING id", self.name, number):
             self._database.delete_after_commit(page_path(self._database, page))
 
     def clear(self) -> None:
         self.drop_before(2**62)
-        self._database.run("DELETE FROM tail WHERE log = ?", self._name)
+        self._database.run("DELETE FROM tail WHERE log = ?", self.name)
         self._tail = []
 
     def read(self, start: int = 0, *, strict: bool = True) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -71,7 +71,7 @@ class RecordLog:
             "AND first + rows > ?2 ORDER BY first, id"
         )
         database = self._database
-        for first, page, checksum, data in database.run(query, self._name, start):
+        for first, page, checksum, data in database.run(query, self.name, start):
             try:
                 if data is None:
                     part = read_page(page_path(database, page), checksum)

@@ -1,0 +1,66 @@
+"""`streamdet explain`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamdet.cli.inputs import Input, input_options
+from streamdet.cli.options import USUAL_CONFIG
+from streamdet.cli.outputs import progress
+from streamdet.cli.text import aligned, printable
+
+if TYPE_CHECKING:
+    from streamdet.pipeline.inquiry import Explanation
+
+
+@click.command()
+@click.argument("record_id")
+@input_options()
+@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
+def explain(given: Input, record_id: str, as_json: bool) -> None:
+    """Say why a record was flagged, or why it was not.
+
+    With FILE, that history is replayed. Without, the record is looked up in the config's state,
+    even while the daemon runs.
+    """
+    import msgspec
+
+    from streamdet.service.explain import explain_replayed, explain_stored
+
+    if not given.paths and not given.config_path and Path(USUAL_CONFIG).exists():
+        given.config_path = Path(USUAL_CONFIG)
+    config, record_id = given.config(), record_id.strip()
+    if given.paths:
+        with progress(to_stdout=False) as show:
+            ordered = given.is_sorted_by_default(config)
+            explanations = explain_replayed(config, given.files(config), record_id, ordered, show)
+    else:
+        explanations = explain_stored(config, record_id)
+    if as_json:
+        click.echo(msgspec.json.Encoder().encode_lines(explanations), nl=False)
+    else:
+        click.echo("\n\n".join("\n".join(map(printable, _lines(each))) for each in explanations))
+
+
+def _lines(explanation: "Explanation") -> Iterator[str]:
+    from streamdet.core.events import place_of
+    from streamdet.pipeline.wording import number
+
+    yield f"{explanation.record_id} was {'' if explanation.flagged else 'not '}flagged."
+    facts = {"time": explanation.time, "group": explanation.group, **explanation.record}
+    known = [f"{name} {value}" for name, value in facts.items() if value]
+    yield ", ".join([place_of(explanation.source), *known])
+    yield from (f"- {reason}" for reason in explanation.reasons)
+    if explanation.features:
+        yield ""
+        rows = [
+            [name, number(each.value), number(each.typical), f"{each.share:.0%}"]
+            for name, each in explanation.features.items()
+        ]
+        shares = bool(explanation.nearest)
+        table = [["feature", "value", "typical", "share of distance"], *rows]
+        yield from aligned([row[: 3 + shares] for row in table])
+    if nearest := [f"{each.record_id} at {each.distance:.3g}" for each in explanation.nearest]:
+        yield f"nearest: {', '.join(nearest)}"

@@ -1,0 +1,70 @@
+"""`streamdet init`."""
+
+import shlex
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from streamdet.cli.inputs import Input, infer_roles, input_options
+from streamdet.cli.options import FILE, USUAL_CONFIG
+from streamdet.cli.text import printable
+from streamdet.core.errors import ConfigError
+
+
+@click.command()
+@input_options(config=False)
+@click.option("--topic", help="Sample this Kafka topic instead of a file.")
+@click.option("--bootstrap-servers", metavar="HOST:PORT", help="The topic's brokers.")
+@click.option("--username", help="For SASL over TLS, with the password in KAFKA_PASSWORD.")
+@click.option("-o", "--out", type=FILE, default=USUAL_CONFIG, show_default=True, help="The config.")
+@click.option("--force", is_flag=True, help="Replace a config that is there.")
+def init(
+    given: Input,
+    topic: str | None,
+    bootstrap_servers: str | None,
+    username: str | None,
+    out: Path,
+    force: bool,
+) -> None:
+    """Look at a file or a topic, and write a config for it."""
+    from streamdet.pipeline.config_text import replace_file
+
+    if bool(given.paths) == bool(topic) or bool(topic) != bool(bootstrap_servers):
+        raise ConfigError("name a FILE, or --topic and --bootstrap-servers")
+    if out.exists() and not force:
+        raise ConfigError(f"{out} is already there; add --force, or name another with --out")
+    source = {"bootstrap_servers": bootstrap_servers, "topic": topic, "username": username}
+    replace_file(out, _for_topic(given, source) if topic else given.whole_config(out.parent))
+    replay = shlex.join(["streamdet", "replay", *given.paths, "-c", str(out)])
+    click.echo(printable(f"Wrote {out}. Next: {replay}"))
+
+
+def _for_topic(given: Input, source: dict[str, str | None]) -> str:
+    import os
+    import tomllib
+
+    import msgspec
+    import numpy as np
+
+    from streamdet.core.batch import Layout
+    from streamdet.pipeline.config_file import parse_config
+    from streamdet.pipeline.config_text import default_settings, with_ends
+    from streamdet.sources.kafka_history import TopicHistory
+    from streamdet.sources.profile import profile
+    from streamdet.sources.raw import RawRows
+    from streamdet.sources.spec import Source
+    from streamdet.sources.spelling import Spelling, settle
+
+    password = os.environ.get("KAFKA_PASSWORD") if source["username"] else None
+    if source["username"] and not password:
+        raise ConfigError("--username needs the password in the variable KAFKA_PASSWORD")
+    connection = msgspec.convert(source | {"password": password}, Source)
+    with closing(iter(TopicHistory(connection, Layout((), others=True), None, None))) as batches:
+        columns, _ = profile(batches)
+    roles = infer_roles(columns, given.given, whole=False)
+    layout = parse_config(tomllib.loads(default_settings(roles, given.spelling))).layout
+    sample = RawRows({column.name: column.values for column in columns}, np.empty(0, np.int64))
+    list(settle([sample], layout, spelling := Spelling.of(layout)))
+    settings = default_settings(roles, spelling.settings)
+    return with_ends(settings, source | {"password": password and "${KAFKA_PASSWORD}"})

@@ -1,0 +1,171 @@
+"""The history that a command is given, and the config for it: the user's, or an inferred one."""
+
+import logging
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, fields
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from streamdet.cli.options import FILE, encoding_option
+from streamdet.core.errors import ConfigError
+from streamdet.core.formats import TimeFormat
+from streamdet.sources.pipes import STDIN, Opener
+
+if TYPE_CHECKING:
+    from streamdet.pipeline.config import Config
+    from streamdet.sources.files import Files
+    from streamdet.sources.profile import Column
+    from streamdet.sources.roles import Roles
+
+ROLES = ("id", "time", "entity", "amount", "currency")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Input:
+    paths: tuple[str, ...]
+    given: dict[str, str | None]  # the columns that options name, by role
+    encoding: str | None
+    time_format: str | None
+    decimal: str | None
+    config_path: Path | None = None
+
+    @property
+    def spelling(self) -> dict[str, str]:
+        keys = {"time_format": self.time_format, "decimal": self.decimal}
+        return {key: value for key, value in keys.items() if value}
+
+    def config(self, *, connecting: bool = False) -> "Config":
+        from msgspec.structs import replace
+
+        from streamdet.pipeline.config_file import load_config, parse_config
+        from streamdet.pipeline.config_text import default_settings
+
+        if not self.config_path:
+            if not self.paths:
+                raise ConfigError("name a FILE, or a config with -c")
+            return parse_config(tomllib.loads(default_settings(self.roles, self.spelling)))
+        for role in (role for role, column in self.given.items() if column is not None):
+            raise ConfigError(f"--{role} is for a run without -c; set the column in the config")
+        config = load_config(self.config_path, connecting=connecting)
+        spelling: dict[str, Any] = self.spelling
+        return replace(config, fields=replace(config.fields, **spelling))
+
+    def files(self, config: "Config", label: str | None = None) -> "Files":
+        from streamdet.sources.files import Files
+
+        layout = config.layout.with_label(label)
+        encoding = self.encoding or config.source.encoding
+        return Files(self.paths, layout, encoding, opener=self._opener)
+
+    def is_sorted_by_default(self, config: "Config") -> bool:
+        return bool(config.fields.time and self.paths) and STDIN not in self.paths
+
+    @cached_property
+    def roles(self) -> "Roles":
+        from streamdet.core.batch import Layout
+        from streamdet.sources.files import Files
+        from streamdet.sources.profile import profile
+
+        self._opener.looking = True
+        encoding, every_column = self.encoding or "utf-8", Layout((), others=True)
+        files = Files(self.paths, every_column, encoding, memory=64 << 20, opener=self._opener)
+        with closing(iter(files)) as batches:
+            columns, whole = profile(batches)
+        self._opener.looking = False
+        return infer_roles(columns, self.given, whole)
+
+    def whole_config(self, folder: Path) -> str:
+        """As `init` writes it into `folder`, with the files' spellings settled for `run`."""
+        import glob
+
+        from streamdet.pipeline.config_text import default_settings, with_ends
+
+        config = self.config()
+        self._opener.looking = True
+        files = self.files(config)
+        with closing(iter(files)) as batches:
+            next((batch for batch in batches if len(batch)), None)
+        self._opener.looking = False
+        paths = [glob.escape(os.path.relpath(p, folder)) for p in self.paths if os.path.isfile(p)]
+        settings = default_settings(self.roles, files.spelling.settings)
+        return with_ends(settings, {"paths": paths, "encoding": self.encoding})
+
+    @cached_property
+    def _opener(self) -> Opener:
+        return Opener()
+
+
+def infer_roles(columns: list["Column"], given: Mapping[str, str | None], whole: bool) -> "Roles":
+    """And say what was chosen, and why."""
+    from streamdet.sources.roles import find_roles
+
+    roles = find_roles(columns, given, whole)
+    without = {
+        "id": "records go by their file and line",
+        "time": "records are taken in the order given",
+        "entity": "amounts are not compared with their card's history",
+    }
+    for role in ROLES:
+        if choice := getattr(roles, role):
+            log.info("%-9s %s (%s)", f"{role}:", choice.column, choice.why)
+        elif role in without:
+            log.info("%-9s none, so %s; --%s names one", f"{role}:", without[role], role)
+    if roles.label:
+        log.info(
+            "%s looks like a label, so it is no feature; --label scores a run by it", roles.label
+        )
+    return roles
+
+
+def input_options(*, config: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command FILE... and the options for reading them, as one argument, `given`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def gather(**options: Any) -> None:
+            options["given"] = {role: options.pop(role) for role in ROLES}
+            own = {each.name: options.pop(each.name, None) for each in fields(Input)}
+            command(Input(**own), **options)
+
+        files = click.Path(exists=True, dir_okay=False, allow_dash=True)
+        decorators = [
+            click.argument("paths", metavar="[FILE]...", nargs=-1, type=files),
+            *[
+                click.option(
+                    "-c",
+                    "--config",
+                    "config_path",
+                    type=FILE,
+                    help="The TOML config; else one is inferred.",
+                )
+            ]
+            * config,
+            *(
+                click.option(
+                    f"--{role}", metavar="COLUMN", help=f"The {role}, if the guess is wrong."
+                )
+                for role in ROLES
+            ),
+            click.option(
+                "--time-format",
+                type=click.Choice(get_args(TimeFormat)),
+                metavar="FORMAT",
+                help="Such as day-first, month-first or epoch-s.",
+            ),
+            click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+            encoding_option,
+        ]
+        decorated: Callable[..., None] = gather
+        for decorator in reversed(decorators):
+            decorated = decorator(decorated)
+        return decorated
+
+    return decorate

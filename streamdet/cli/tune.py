@@ -1,0 +1,124 @@
+"""`streamdet tune`."""
+
+import re
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamdet.cli.inputs import Input, input_options
+from streamdet.cli.options import FILE, USUAL_CONFIG, label_options
+from streamdet.cli.outputs import check_writable, progress
+from streamdet.cli.text import aligned, printable
+from streamdet.core.errors import ConfigError, StreamdetError, quote
+
+if TYPE_CHECKING:
+    from streamdet.service.tune import Tuned
+
+_MOST_RADII = 200
+
+
+@click.command()
+@input_options()
+@label_options
+@click.option("--budget", metavar="ALERTS", help="Choose the radius for so many alerts a day.")
+@click.option("--radii", metavar="A,B,C", help="Try these, instead of twenty around the usual.")
+@click.option("--write", is_flag=True, help="Save the choice, and its scales, in the config.")
+@click.option("--out", type=FILE, help="Write the table to this file as JSON Lines.")
+def tune(
+    given: Input,
+    label: str | None,
+    labels: Path | None,
+    budget: str | None,
+    radii: str | None,
+    write: bool,
+    out: Path | None,
+) -> None:
+    """Show the distance alerts that a range of radii would give, from one pass over history."""
+    import msgspec
+
+    from streamdet.pipeline.labels import Scorer
+    from streamdet.pipeline.score_tables import LIMIT_NOTE, trial_table
+    from streamdet.service.tune import tune as run_trials
+
+    began, per_day, listed = time.monotonic(), _per_day(budget), _radii(radii)
+    target = given.config_path or Path(USUAL_CONFIG)
+    if not given.paths:
+        raise ConfigError("name a FILE of history")
+    if write and not given.config_path and target.exists():
+        raise ConfigError(f"{target} is already there; add -c {target} to change it")
+    if write and per_day is None and len(listed) != 1:
+        raise ConfigError("--write needs a choice: a --budget, or one radius in --radii")
+    config = given.config()
+    if per_day is not None and not config.fields.time:
+        raise ConfigError("--budget is per day, so it needs the records' time")
+    text = (
+        ""
+        if not write
+        else target.read_text("utf-8-sig")
+        if given.config_path
+        else given.whole_config(target.parent)
+    )
+    check_writable([out], [given.config_path, labels, *given.paths])
+    scorer, ordered = Scorer(config, label, labels), given.is_sorted_by_default(config)
+    with progress(to_stdout=False) as show:
+        tuned = run_trials(
+            config, given.files(config, label), scorer, listed, per_day, ordered, show
+        )
+    if not tuned.trials:
+        reject = tuned.pipeline.first_reject
+        raise StreamdetError(
+            "no row could be used"
+            + (f"; the first, {reject.place}: {reject.reason}" if reject else "")
+        )
+    if out:
+        out.write_bytes(msgspec.json.Encoder().encode_lines(tuned.trials))
+    click.echo("\n".join(aligned(trial_table(tuned.trials)) + [LIMIT_NOTE] * scorer.labelled))
+    _sum_up(tuned, scorer.days, began)
+    if write:
+        _write(target, text, tuned)
+
+
+def _per_day(budget: str | None) -> float | None:
+    if budget is None:
+        return None
+    if not (parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)(?:/d|/day)?", budget)):
+        raise ConfigError(f"--budget cannot be {quote(budget)}; write alerts a day, such as 50")
+    return float(parts[1])
+
+
+def _radii(listed: str | None) -> list[float]:
+    try:
+        radii = [float(radius) for radius in listed.split(",")] if listed else []
+    except ValueError:
+        radii = [0]
+    if len(radii) > _MOST_RADII or not all(1e-100 <= radius <= 1e100 for radius in radii):
+        raise ConfigError(f"--radii takes up to {_MOST_RADII} numbers above 0, as in 0.5,1,2")
+    return radii
+
+
+def _sum_up(tuned: "Tuned", days: float | None, began: float) -> None:
+    counts = tuned.pipeline.counts
+    span = f" over {days:,.1f} days" if days else ""
+    taken = f"in {time.monotonic() - began:.1f} s"
+    print(f"read {counts.read:,}, accepted {counts.accepted:,}{span} {taken}", file=sys.stderr)
+    if counts.lof_alerts:
+        rate = f", or {counts.lof_alerts / days:,.1f} a day" if days else ""
+        print(
+            f"whatever the radius, [lof] adds {counts.lof_alerts:,} alerts{rate}", file=sys.stderr
+        )
+    if tuned.trials[0].chosen and len(tuned.trials) > 1:
+        print("even the smallest radius keeps to the budget; --radii tries others", file=sys.stderr)
+
+
+def _write(path: Path, text: str, tuned: "Tuned") -> None:
+    from streamdet.pipeline.config_text import replace_file, with_choice
+
+    trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])
+    # One set of scales would not suit all groups; each learns its own again, to the same values.
+    scales = {} if tuned.pipeline.config.window.grouped else tuned.pipeline.summary().scales
+    replace_file(path, with_choice(text, trial.radius, scales))
+    what = "and the scales that it holds for" if scales else "for each group's own scales"
+    click.echo(printable(f"Wrote radius {trial.radius:g} {what} to {path}."), err=True)

@@ -1,0 +1,84 @@
+"""Stands a 128-bit keyed hash, SipHash-1-3, in for the text of a card or any other entity.
+
+Without the secret, a stored key cannot be matched against a guess at a card number.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from streamdet.core.arrays import Bytes, Int32s, Ints
+from streamdet.core.batch import Batch
+from streamdet.core.hints import natural
+from streamdet.core.jit import inline, kernel
+
+NO_SECRET = bytes(16)  # for runs that store nothing
+_SPACE = 32
+_Word = np.uint64
+_State = tuple[_Word, _Word, _Word, _Word]
+
+
+def with_keys(batch: Batch, fields: Iterable[str], secret: bytes) -> Batch:
+    """The batch, with a `key:` column for each of these text fields that has none yet."""
+    columns = batch.columns
+    for field in fields:
+        if f"key:{field}" not in columns.schema.names:
+            columns = columns.append_column(f"key:{field}", key_column(batch.texts(field), secret))
+    return Batch(columns, batch.origins)
+
+
+def key_column(texts: pa.StringArray, secret: bytes) -> pa.Array:
+    keys = pa.py_buffer(hash_texts(texts, secret))
+    return pa.Array.from_buffers(pa.binary(16), len(texts), [None, keys])
+
+
+def hash_texts(texts: pa.StringArray, secret: bytes) -> Ints:
+    """Two words per text, without the spaces around it. A blank text gives zeros."""
+    texts = texts.fill_null("") if texts.null_count else texts
+    _, offsets, data = texts.buffers()
+    keys = np.empty((len(texts), 2), np.int64)
+    bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    characters = np.frombuffer(data or b"", np.uint8)
+    # Arrow's buffers may or may not be writable, and numba would compile for each.
+    bounds.flags.writeable = characters.flags.writeable = False
+    low, high = np.frombuffer(secret, "<u8")
+    _hash(characters, bounds, low, high, keys)
+    return keys
+
+
+@kernel
+def _hash(characters: Bytes, bounds: Int32s, low: _Word, high: _Word, keys: Ints) -> None:
+    for row in range(len(keys)):
+        start, end = natural(bounds[row]), natural(bounds[row + 1])
+        while start < end and characters[start] <= _SPACE:
+            start += 1
+        while start < end and characters[end - 1] <= _SPACE:
+            end -= 1
+        a, b = low ^ _Word(0x736F6D6570736575), high ^ _Word(0x646F72616E646F6D ^ 0xEE)
+        c, d = low ^ _Word(0x6C7967656E657261), high ^ _Word(0x7465646279746573)
+        for first in range(start, end + 1, 8):
+            word = _Word(end - start) << _Word(56) if end - first < 8 else _Word(0)
+            for at in range(first, min(first + 8, end)):
+                word |= _Word(characters[natural(at)]) << _Word(8 * (at - first))
+            a, b, c, d = _round(a, b, c, d ^ word)
+            a ^= word
+        c ^= _Word(0xEE)
+        for half in range(2):
+            for _ in range(3):
+                a, b, c, d = _round(a, b, c, d)
+            keys[row, half] = a ^ b ^ c ^ d if end > start else _Word(0)
+            b ^= _Word(0xDD)
+
+
+@inline
+def _round(a: _Word, b: _Word, c: _Word, d: _Word) -> _State:
+    a, c = a + b, c + d
+    b, d = _rotate(b, 13) ^ a, _rotate(d, 16) ^ c
+    a, c = _rotate(a, 32) + d, c + b
+    return a, _rotate(b, 17) ^ c, _rotate(c, 32), _rotate(d, 21) ^ a
+
+
+@inline
+def _rotate(word: _Word, bits: int) -> _Word:
+    return word << _Word(bits) | word >> _Word(64 - bits)

@@ -1,0 +1,59 @@
+"""Decides which records are judged: not those that the filter leaves out, nor repeated ids."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamdet.core.arrays import Bools, Ints
+from streamdet.core.batch import Batch
+from streamdet.features.keys import hash_texts
+from streamdet.features.repeats import Repeats
+from streamdet.pipeline.config import Config, Rule, spelt
+from streamdet.pipeline.counts import Counts
+
+
+class Admission:
+    def __init__(self, config: Config, secret: bytes) -> None:
+        self._rules, self._id, self._secret = config.rules, config.fields.id, secret
+        self._by_partition = config.window.scope == "partition"
+        self.repeats = Repeats(config.dedupe.last) if config.dedupe else None
+        self.unsaved_ids: list[Ints] | None = None  # a checkpoint sets this to collect them
+
+    def admit(self, batch: Batch, counts: Counts) -> Ints:
+        """The rows to judge. The others are counted."""
+        rows = np.flatnonzero(self.passes_filter(batch)) if self._rules else np.arange(len(batch))
+        counts.filtered += len(batch) - len(rows)
+        if self.repeats and self._id:
+            keys = hash_texts(batch.texts(self._id), self._secret)[rows]
+            if self._by_partition:
+                keys[:, 0] *= 2 * batch.partitions()[rows] + 1
+            first = ~self.repeats.find(keys)
+            counts.duplicate += len(rows) - int(first.sum())
+            rows = rows[first]
+            if self.unsaved_ids is not None:
+                self.unsaved_ids.append(keys[first & keys.any(axis=1)])
+        return rows
+
+    def passes_filter(self, batch: Batch) -> Bools:
+        passes = np.ones(len(batch), np.bool_)
+        for field, rule in self._rules.items():
+            passes &= _passes(batch, field, rule)
+        return passes
+
+
+def _passes(batch: Batch, field: str, rule: Rule) -> Bools:
+    passes = np.ones(len(batch), np.bool_)
+    if rule.min is not None:
+        passes &= batch.numbers(field) >= rule.min
+    if rule.max is not None:
+        passes &= batch.numbers(field) <= rule.max
+    for values, wanted in ((rule.among, True), (rule.not_in, False)):
+        if values is not None:
+            listed = _folded(pa.array(map(spelt, values), pa.string()))
+            found = pc.is_in(_folded(batch.texts(field)), listed)
+            passes &= found.to_numpy(zero_copy_only=False) == wanted
+    return passes
+
+
+def _folded(texts: pa.StringArray) -> pa.StringArray:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(texts.fill_null("")))

@@ -1,0 +1,42 @@
+"""Lets the start of a pipe be read twice: once to look at it, and once for good."""
+
+import io
+import os
+import sys
+from typing import Any
+
+STDIN = "-"
+
+
+class Pipe(io.RawIOBase):
+    def __init__(self, descriptor: int, kept: bytearray, keeping: bool) -> None:
+        self._descriptor, self._kept, self._keeping = descriptor, kept, keeping
+        self._again = io.BytesIO(kept)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._again.readinto(buffer):
+            return count
+        count = os.readv(self._descriptor, [buffer])
+        if self._keeping:
+            self._kept += memoryview(buffer)[:count]
+        return count
+
+
+class Opener:
+    """Opens files. While it is `looking`, what it reads of a pipe is kept for the next time."""
+
+    def __init__(self) -> None:
+        self.looking = False
+        self._pipes: dict[str, tuple[int, bytearray]] = {}
+
+    def open(self, path: str) -> io.BufferedReader:
+        if path != STDIN and (os.path.isfile(path) or os.path.isdir(path)):
+            return open(path, "rb")
+        if path not in self._pipes:
+            # Not sys.stdin itself: a thread that holds its lock at exit aborts the interpreter.
+            descriptor = sys.stdin.fileno() if path == STDIN else os.open(path, os.O_RDONLY)
+            self._pipes[path] = descriptor, bytearray()
+        return io.BufferedReader(Pipe(*self._pipes[path], self.looking))

@@ -1,0 +1,75 @@
+"""The words that speak for and against each role, where they occur in a column's name."""
+
+from collections.abc import Mapping, Sequence
+
+_SHORTEST_PART = 5
+
+
+def weight(words: Sequence[str], weights: Mapping[str, float]) -> float:
+    """The strongest word for, less the strongest against. Longer ones also count inside others."""
+    joined = "".join(words)
+    found = [
+        value
+        for word, value in weights.items()
+        if word in words or word == joined or (_counts_inside(word, value) and word in joined)
+    ]
+    favoured = any(word in TRANSACTION for word in words) and max(found, default=0) > 0
+    return max([0, *found]) + min([0, *found]) + favoured / 2
+
+
+def _counts_inside(word: str, value: float) -> bool:
+    """But "count" says nothing against an account."""
+    return word in ("card", "date") or len(word) >= _SHORTEST_PART + (value < 0)
+
+
+def _weights(*groups: tuple[float, str]) -> dict[str, float]:
+    return {word: value for value, words in groups for word in words.split()}
+
+
+_CODES = "id no nr num number code ref reference key index zip postcode mcc phone"
+
+TRANSACTION = {"transaction", "trans", "txn", "tx", "trx", "payment", "order", "event", "record"}
+LABEL = _weights((1, "fraud class label target chargeback anomaly outlier laundering"))
+TIME = _weights(
+    (
+        2,
+        "time timestamp ts date datetime dt datum fecha zeit data created epoch at when",
+    ),
+    (2, "buchungstag occurred"),
+    (-2, "posted post posting settled settlement clearing value valuta updated modified statement"),
+    (-10, "birth dob born expiry expires expiration due opened open signup since days hours id"),
+)
+CLOCK = _weights((1, "time timestamp ts dt seconds"), (-1, "hour day days month year of local"))
+AMOUNT = _weights(
+    (4, "amount amt betrag montant importe importo bedrag belopp beloeb kwota monto valor"),
+    (3, "total spend spent paid gross sum summe umsatz charge expenditure"),
+    (2, "value price cost net debit withdrawal payment purchase sales revenue preis prix cents"),
+    (-1.5, "vat tax fee fees tip discount unit credit refund avg average mean max min previous"),
+    (-10, f"{_CODES} count qty quantity balance saldo limit rate date time year month day hour"),
+    (-10, "type status method flag lat lon lng long latitude longitude age pop score version"),
+)
+ENTITY = _weights(
+    (4, "card pan cc karte carte tarjeta cardholder"),
+    (3, "customer cust client account acct user kunde konto cliente iban wallet"),
+    (2, "holder member payer sender buyer employee nameorig originator"),
+    (-10, "type brand scheme network present country city state zip age gender status limit level"),
+    (-10, "balance date merchant acceptor expiry bin issuer class category currency entry mode"),
+    (-10, "code description desc agent segment transaction supplier vendor to dest receiver"),
+)
+ID = _weights(
+    (2, "id uuid guid uniqueref transactionid txid txnid"),
+    (1, "ref reference unique no nr num number referenz"),
+    (-10, "merchant terminal supplier vendor customer card account user device phone date"),
+)
+CURRENCY = _weights(
+    (3, "currency ccy curr cur währung waehrung devise moneda divisa"), (-10, "rate amount amt")
+)
+CURRENCY_CODE = (
+    "^(?i:USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|ZAR|SGD|HKD|KRW"
+    "|TRY|AED|IDR|THB|NGN)$"
+)
+KEPT = _weights(
+    (3, "merchant supplier vendor payee händler"),
+    (2, "terminal category shop store"),
+    (-10, "lat lon lng long latitude longitude"),
+)

@@ -1,0 +1,51 @@
+"""Spreadsheets: each sheet is turned into CSV, so that it is read as a CSV file would be."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Iterator
+from datetime import date
+from itertools import islice
+from typing import IO
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from streamdet.core.errors import StreamdetError
+
+MAX_UNPACKED_BYTES = 2 << 30
+_ROWS_AT_ONCE = 20_000
+
+
+def sheets_of(file: IO[bytes], decimal: str) -> list[tuple[str, Iterator[bytes]]]:
+    """The names and text of the sheets that are not empty. Numbers get the mark `decimal`."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise StreamdetError(
+                    f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB; save it "
+                    "as CSV"
+                )
+    file.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(file)
+        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+    except CalamineError as error:
+        raise StreamdetError(
+            f"this is no workbook that can be read ({error}); unpack it, or save it as CSV"
+        ) from None
+    return [(sheet.name, _as_csv(sheet, decimal)) for sheet in sheets if sheet.height]
+
+
+def _as_csv(sheet: CalamineSheet, decimal: str) -> Iterator[bytes]:
+    def cell_text(cell: object) -> str:
+        if isinstance(cell, float):
+            return f"{cell:.0f}" if cell.is_integer() else repr(cell).replace(".", decimal)
+        if isinstance(cell, date):
+            return cell.isoformat()
+        return " ".join(str(cell).splitlines())  # so that lines are the sheet's rows
+
+    rows = sheet.iter_rows()
+    while part := list(islice(rows, _ROWS_AT_ONCE)):
+        text = io.StringIO()
+        csv.writer(text).writerows(map(cell_text, row) for row in part)
+        yield text.getvalue().encode()

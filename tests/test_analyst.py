@@ -1,0 +1,304 @@
+"""From an export to explained alerts: init, labels, tune and explain."""
+
+import io
+import json
+import re
+import tomllib
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pytest
+from daemons import SETTINGS, messages, traffic
+from support import DEFAULT_CONFIG, WITH_LOF, as_csv, command, iso
+
+from streamdet.core.batch import Layout
+from streamdet.core.errors import StreamdetError
+from streamdet.pipeline.config_file import load_config, parse_config
+from streamdet.sources.files import Files
+from streamdet.sources.profile import profile
+from streamdet.sources.roles import find_roles
+
+RECORDS = traffic(3000)
+FRAUDS = [number for number, (_, _, amount) in enumerate(RECORDS) if amount > 1000]
+CELLS = {
+    "serial": lambda n, r: n + 1,
+    "text id": lambda n, r: f"T{n:06}",
+    "time": lambda n, r: iso(r[0]),
+    "day": lambda n, r: datetime.fromtimestamp(r[0] + n * 600).strftime("%d.%m.%Y"),
+    "birthday": lambda n, r: f"19{n % 50 + 40}-01-02",
+    "epoch": lambda n, r: r[0] * 1000,
+    "card": lambda n, r: r[1],
+    "digits": lambda n, r: 4000 + int(r[1][1:]),
+    "money": lambda n, r: r[2],
+    "pounds": lambda n, r: f'"£{r[2]:,.2f}"',
+    "euros": lambda n, r: f"{r[2]:.2f}".replace(".", ","),
+    "flag": lambda n, r: n % 2,
+    "word": lambda n, r: ["visa", "amex"][n % 2],
+    "code": lambda n, r: ["EUR", "USD"][n % 2],
+    "one code": lambda n, r: "EUR",
+}
+
+
+def roles_in(tmp_path, columns, separator=",", title=""):
+    rows = [[CELLS[kind](n, r) for kind in columns.values()] for n, r in enumerate(RECORDS)]
+    heading = [list(columns)] * (not next(iter(columns)).isdecimal())
+    text = title + "".join(separator.join(map(str, row)) + "\n" for row in heading + rows)
+    (tmp_path / "t.csv").write_text(text)
+    columns, whole = profile(Files([str(tmp_path / "t.csv")], Layout((), others=True)))
+    roles = find_roles(columns, {}, whole)
+    return [
+        choice and choice.column for choice in (roles.id, *roles[1:3], roles.amount, roles.currency)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (
+            {
+                "Unnamed: 0": "serial",
+                "trans_date_trans_time": "time",
+                "cc_num": "digits",
+                "amt": "money",
+                "zip": "digits",
+                "dob": "birthday",
+                "trans_num": "text id",
+                "unix_time": "epoch",
+                "is_fraud": "flag",
+            },
+            ["trans_num", "trans_date_trans_time", "cc_num", "amt", None],
+        ),
+        (
+            {
+                "merchantId": "digits",
+                "cardType": "word",
+                "accountId": "card",
+                "createdAt": "epoch",
+                "balance": "money",
+                "totalPrice": "money",
+                "ccy": "code",
+                "paymentId": "serial",
+            },
+            ["paymentId", "createdAt", "accountId", "totalPrice", "ccy"],
+        ),
+        (
+            {
+                "Posting Date": "day",
+                "Transaction Date": "day",
+                "Cardholder": "card",
+                "VAT Amount": "money",
+                "Gross": "pounds",
+                "Currency": "one code",
+                "Amount Code": "digits",
+            },
+            [None, "Transaction Date", "Cardholder", "Gross", None],
+        ),
+        ({"a": "serial", "b": "pounds", "c": "money"}, [None, None, None, "b", None]),
+        ({"x": "money"}, [None, None, None, "x", None]),
+        ({"1": "money"}, [None, None, None, "1", None]),
+        ({"1": "serial", "2": "time", "3": "money"}, [None, "2", None, "3", None]),
+    ],
+)
+def test_roles_from_names_and_values(tmp_path, columns, expected):
+    assert roles_in(tmp_path, columns) == expected
+
+
+def test_a_german_export_below_its_title(tmp_path):
+    columns = {
+        "Buchungstag": "day",
+        "Kartennummer": "card",
+        "Betrag (EUR)": "euros",
+        "Saldo": "euros",
+    }
+    found = roles_in(tmp_path, columns, ";", "Umsätze\nKonto:;12345\nVon:;01.03.2026\n\n")
+    assert found == [None, "Buchungstag", "Kartennummer", "Betrag (EUR)", None]
+
+
+@pytest.mark.parametrize(
+    "columns", [{"id": "serial", "zip": "digits", "fraud": "flag"}, {"a": "money", "b": "money"}]
+)
+def test_ids_codes_and_labels_are_never_taken_for_the_amount(tmp_path, columns):
+    with pytest.raises(StreamdetError, match="--amount"):
+        roles_in(tmp_path, columns)
+
+
+@pytest.fixture
+def export(tmp_path):
+    header, *rows = as_csv(RECORDS).splitlines()
+    labelled = [f"{row},{int(n in FRAUDS or n == 5)}" for n, row in enumerate(rows)]
+    (tmp_path / "p.csv").write_text("\n".join([header + ",fraud", *labelled]) + "\n")
+    return lambda *arguments, **options: command(*arguments, cwd=tmp_path, **options)
+
+
+def test_init_writes_the_default_settings_and_replay_infers_the_same(export, tmp_path):
+    said = export("init", "p.csv")
+    assert re.findall(r"^(\w+): +(\w+) \(", said.stderr, re.MULTILINE) == [
+        ("id", "id"), ("time", "time"), ("entity", "card"), ("amount", "amount")
+    ]  # fmt: skip
+    written = load_config(tmp_path / "streamdet.toml")
+    assert written.digest == parse_config(tomllib.loads(WITH_LOF)).digest
+    events = export("replay", "p.csv").events
+    assert events == export("replay", "p.csv", "-c", "streamdet.toml").events != []
+    piped = export("replay", "-", stdin=(tmp_path / "p.csv").read_bytes()).events
+    assert [event["summary"] for event in piped] == [event["summary"] for event in events]
+    assert export("run", "-c", "streamdet.toml", "--check").stdout.count(b"ok") >= 4
+    assert "--force" in export("init", "p.csv").stderr
+    assert "versus_card" not in export("replay", "p.csv", "--entity", "").events[0]["features"]
+    assert "did you mean 'amount'" in export("replay", "p.csv", "--amount", "amont").stderr
+
+
+@pytest.mark.parametrize(
+    ("data", "flag", "value"),
+    [
+        (b"date,amount\n01/02/2026,5.5\n03/04/2026,6\n", "--time-format", "day-first"),
+        (b'name,amount\nx,"1,234"\ny,"2,345"\n', "--decimal", ","),
+        (b"name,amount\nx,\xa35.50\n", "--encoding", "cp1252"),
+        (b"a,b\n1.5,2.5\n3.5,4.5\n", "--amount", "b"),
+    ],
+)
+def test_a_doubt_names_the_one_flag_that_settles_it(tmp_path, data, flag, value):
+    (tmp_path / "t.csv").write_bytes(data)
+    refused = command("init", "t.csv", cwd=tmp_path)
+    assert refused.returncode
+    assert flag in refused.stderr.splitlines()[-1]
+    assert command("init", "t.csv", flag, value, cwd=tmp_path).returncode == 0
+    assert "rejected 0" in command("replay", "t.csv", "-c", "streamdet.toml", cwd=tmp_path).stderr
+
+
+def test_init_samples_a_topic(broker, tmp_path):
+    topic = broker.topic(2)
+    nested = [
+        json.dumps({"ts": t * 1000, "card": {"id": c}, "amount": a}).encode() for t, c, a in RECORDS
+    ]
+    broker.produce(topic, [b"garbage", *nested], (0, 1))
+    command("init", "--topic", topic, "--bootstrap-servers", broker.address, cwd=tmp_path)
+    fields = load_config(tmp_path / "streamdet.toml").fields
+    assert (fields.time, fields.time_format, fields.entity) == ("ts", "epoch-ms", "card.id")
+    assert "accepted 3,000" in command("replay", "-c", "streamdet.toml", cwd=tmp_path).stderr
+
+
+def test_a_workbook_gives_the_alerts_of_its_csv(export, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes for the reader"])
+    for name, part in (("March", range(2000)), ("Later", range(2000, 3000))):
+        sheet = book.create_sheet(name)
+        for row in (["Card payments"], [], ["id", "time", "card", "merchant", "amount"]):
+            sheet.append(row)
+        for n in part:
+            sheet.append(
+                [
+                    n,
+                    datetime.fromisoformat(iso(RECORDS[n][0])),
+                    RECORDS[n][1],
+                    "shop",
+                    RECORDS[n][2],
+                ]
+            )
+    book.save(saved := io.BytesIO())
+    (tmp_path / "p.xlsx").write_bytes(saved.getvalue())
+    result = export("replay", "p.xlsx")
+    expected = [
+        (event["record_id"], event["summary"]) for event in export("replay", "p.csv").events
+    ]
+    assert [(event["record_id"], event["summary"]) for event in result.events] == expected
+    assert result.events[0]["source"] == {"file": "p.xlsx#March", "row": FRAUDS[0] + 4}
+    assert "p.xlsx#Sheet is left out" in result.stderr
+    (tmp_path / "p.xlsx").write_bytes(saved.getvalue()[:3000])
+    assert "no workbook that can be read" in export("replay", "p.xlsx").stderr
+
+
+@pytest.mark.parametrize("labels", [("--label", "FRAUD"), ("--labels", "ids.csv")])
+def test_labels_score_a_run_beside_an_amount_limit(export, tmp_path, labels):
+    (tmp_path / "ids.csv").write_text("why;ID\n" + "".join(f"x;{n}\n" for n in [5, *FRAUDS]))
+    result = export("replay", "p.csv", *labels, "--summary", "s.json")
+    assert result.events == export("replay", "p.csv").events
+    flagged = {int(e["record_id"]) for e in result.events if e["detector"] == "distance"}
+    largest = np.argsort([-amount for _, _, amount in RECORDS])[: len(flagged)]
+    caught, limited = (len({5, *FRAUDS} & set(some)) for some in (flagged, largest))
+    assert json.loads((tmp_path / "s.json").read_text())["quality"]["detectors"]["distance"] == {
+        "alerts": len(flagged),
+        "per_day": pytest.approx(len(flagged) / (2999 * 9 / 86_400)),
+        "precision": caught / len(flagged),
+        "recall": caught / (len(FRAUDS) + 1),
+        "limit": RECORDS[largest[-1]][2],
+        "limit_precision": limited / len(flagged),
+        "limit_recall": limited / (len(FRAUDS) + 1),
+    }
+    assert re.search(rf"distance +{len(flagged)} ", result.stderr)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        SETTINGS,
+        SETTINGS.replace("[window]", '[window]\nby = "fraud"'),
+        SETTINGS + '[alerts]\ncooldown = "2h"\n[[mute]]\nvalue = "c7"\n',
+    ],
+    ids=["plain", "groups", "cooldown"],
+)
+def test_tune_counts_what_replay_then_gives(export, tmp_path, settings):
+    (tmp_path / "c.toml").write_text(settings)
+    tuned = export("tune", "p.csv", "-c", "c.toml", "--budget", 200, "--write", "--out", "t.jsonl")
+    assert tuned.returncode == 0, tuned.stderr
+    trials = list(map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines()))
+    (chosen,) = [trial for trial in trials if trial["chosen"]]
+    assert len(trials) >= 20
+    assert 150 < chosen["per_day"] <= 200
+    assert len(export("replay", "p.csv", "-c", "c.toml").events) == chosen["alerts"]
+    written = (tmp_path / "c.toml").read_text()
+    assert ("scale = " in written) == ("fraud" not in settings.split("[window]")[1][:20])
+    assert "# copied into alerts" in written
+    for trial in trials[::9]:
+        (tmp_path / "d.toml").write_text(
+            re.sub("radius = .*", f"radius = {trial['radius']}", written)
+        )
+        assert len(export("replay", "p.csv", "-c", "d.toml").events) == trial["alerts"]
+
+
+def test_tune_without_a_config_writes_one(export, tmp_path):
+    shown = export("tune", "p.csv", "--radii", "2.5", "--label", "fraud", "--write").stdout.decode()
+    assert re.search(r"radius +alerts +a day +precision +recall +amount limit", shown)
+    assert load_config(tmp_path / "streamdet.toml").distance.radius == 2.5
+
+
+def explained(run, *arguments):
+    result = run("explain", *arguments, "--json")
+    assert result.returncode == 0, result.stderr
+    return result.events
+
+
+def test_explain_from_a_file_and_from_state_agree_with_the_alerts(daemon):
+    def run(*arguments):
+        return command(*arguments, "-c", "c.toml", cwd=daemon.folder)
+
+    muted, delay = RECORDS[FRAUDS[20]][1], SETTINGS.replace('"1d"', '"20m"')
+    daemon.configure(settings=delay + f'[lof]\nneighbors = 10\n[[mute]]\nvalue = "{muted}"\n')
+    daemon.append("a.jsonl", b"\n".join(messages(RECORDS)) + b"\n")
+    daemon.start().until_read(3000).until(lambda: not daemon.metrics()["lof_waiting_slides"])
+    alerts = {e["record_id"]: e for e in daemon.events() if e.get("detector") == "distance"}
+    for number in (FRAUDS[2], FRAUDS[20], FRAUDS[-1], 2500):
+        (stored,) = explained(run, number)
+        assert [stored] == explained(run, number, "in/a.jsonl")
+        assert stored["flagged"] == (str(number) in alerts)
+        assert (stored["score"] > 1) == (number in FRAUDS)
+        for key in ("score", "features", "nearest") if stored["flagged"] else ():
+            assert stored[key] == alerts[str(number)][key]
+    assert f"suppressed because card {muted} is muted" in run("explain", FRAUDS[20]).stdout.decode()
+    assert b"2500 was not flagged" in run("explain", 2500).stdout
+    assert "no retained record has the id" in run("explain", "nobody").stderr
+
+
+def test_explain_says_why_a_row_was_never_judged(tmp_path):
+    rules = '[dedupe]\n[filter]\nmerchant = "shop"\n'
+    (tmp_path / "c.toml").write_text(DEFAULT_CONFIG + rules)
+    odd = "7,2026-03-02,c1,shop,5\nx,2026-03-02,c1,kiosk,5\ny,2026-03-02,c1,shop,n/a\n"
+    (tmp_path / "p.csv").write_text(as_csv(RECORDS[:100]) + odd)
+
+    def run(*arguments):
+        return command(*arguments, "p.csv", "-c", "c.toml", cwd=tmp_path)
+
+    assert "repeats an id" in explained(run, 7)[1]["reasons"][0]
+    assert "[filter]" in explained(run, "x")[0]["reasons"][0]
+    assert "not a finite number" in explained(run, "p.csv:104")[0]["reasons"][0]
+    assert "among the 1 rejected rows" in run("explain", "y").stderr

@@ -1,0 +1,159 @@
+import numpy as np
+import oracle_features
+import pyarrow as pa
+import pytest
+import streams
+from oracle_pipeline import DAY, Clock
+from support import MARCH, YEAR_2099, as_batch_with, config_with, payments, run_pipeline
+from test_recovery import KINDS, run_with_restarts, small_pages  # noqa: F401
+
+from streamdet.core.errors import ConfigError
+from streamdet.features.keys import hash_texts
+from streamdet.pipeline.pipeline import Pipeline
+
+FEATURES = {
+    "amount": None,
+    "versus_card": None,
+    "count": {"count": "10m"},
+    "sum": {"field": "amount", "abs": True, "sum": "10m"},
+    "distinct": {"field": "shop", "distinct": "10m"},
+    "gap": {"since_last": "10m"},
+    "speed": {"speed": ["lat", "lon"]},
+    "rare": {"field": "shop", "rarity": True},
+    "rare_for_card": {"field": "shop", "rarity": True, "by": "card"},
+    "log": {"field": "amount", "log": True},
+    "hour": {"time_of_day": True},
+}
+
+
+def rich_records(rng, count):
+    """With late records, blanks, a busy card, and a spell in 2099 that stream time follows."""
+    times = MARCH + streams.bursty_times(rng, count) * 5 - (rng.random(count) < 0.1) * 400
+    times[[900, 1500, 1501, 1502]] = YEAR_2099
+    return [
+        (
+            int(time),
+            rng.choice([None, "busy", f"c{rng.integers(60)}"], p=[0.02, 0.2, 0.78]),
+            round(rng.normal(20, 30), 2),
+            rng.choice([None, *"abcdefg"]),
+            None if rng.random() < 0.2 else (rng.uniform(-90, 90), rng.uniform(-180, 180)),
+        )
+        for time in times
+    ]
+
+
+def rich_batch(records):
+    places = np.array([place or (np.nan, np.nan) for *_, place in records])
+    return as_batch_with(
+        [record[:3] for record in records],
+        text_shop=pa.array([record[3] for record in records], pa.string()),
+        number_lat=places[:, 0],
+        number_lon=places[:, 1],
+    )
+
+
+def values_of(config, batch, cuts):
+    pipeline, values = Pipeline(config, ()), []
+    pipeline.group("").record = lambda first, batch, stamps, more: values.extend(
+        [] if more is None else more.tolist()
+    )
+    for start, end in cuts:
+        pipeline.process(batch.slice(start, end))
+    return [dict(zip(config.features, row, strict=True)) for row in values]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(4))
+def test_every_feature_equals_the_oracle_under_any_cut(seed):
+    rng, most = np.random.default_rng(seed), [20, 10_000][seed % 2]
+    records, clock, stamps, returns = rich_records(rng, 3200), Clock(DAY), [], set()
+    for number, record in enumerate(records):
+        if clock.tick(record[0]):
+            returns.add(number)
+        stamps.append(clock.now)
+    assert returns
+    config = config_with(features=FEATURES, window={"length": 300}, history={"max_entities": most})
+    found = values_of(config, rich_batch(records), streams.cuts(rng, len(records), 500))
+    expected = oracle_features.features(records, stamps, returns, 600, most)
+    for name in config.features:
+        own, true = ([row[name] for row in rows] for rows in (found, expected))
+        assert own == pytest.approx(true, rel=1e-9, abs=1e-9), name
+
+
+@pytest.mark.kernels
+@pytest.mark.usefixtures("small_pages")
+@pytest.mark.parametrize("seed", range(3))
+def test_every_feature_is_restored(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    history = {"max_entities": [20, 10_000][seed % 2]}
+    config = config_with(features=FEATURES, window={"length": 300}, history=history)
+    batch, cuts = rich_batch(rich_records(rng, 3200)), streams.cuts(rng, 3200, 300)
+    events = run_with_restarts(tmp_path, config, batch, cuts, lambda: rng.random() < 0.4)
+    assert sum(event["type"] == "alert" for event in events) > 20
+    assert events == run_pipeline(config, batch, kinds=KINDS)[0]
+
+
+def test_a_count_stops_at_its_limit():
+    config = config_with(features={"count": {"count": "1d"}}, window={"length": 100})
+    batch = as_batch_with([(MARCH, "one", 5.0)] * 10_050)
+    counts = [row["count"] for row in values_of(config, batch, [(0, 10_050)])]
+    assert counts == [min(number, 10_000) for number in range(1, 10_051)]
+
+
+def test_a_burst_is_explained_in_its_own_terms():
+    records = payments(3000)
+    records += [(records[-1][0] + second, "c1", 40.0) for second in range(12)]
+    config = config_with(features={"burst": {"count": "1m"}}, window={"warmup": 2000})
+    assert "card has 12 records within 1m" in run_pipeline(config, records)[0][-1]["summary"]
+
+
+def test_keys_are_siphash_1_3():
+    def siphash(data, secret):
+        mask = 2**64 - 1
+        low, high = (int.from_bytes(half, "little") for half in (secret[:8], secret[8:]))
+        seeds = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").tolist()
+        v = [seed ^ half for seed, half in zip(seeds, [low, high] * 2, strict=True)]
+
+        def rounds(count):
+            for _ in range(count):
+                for a, b, turn, swap in [
+                    (0, 1, 13, 1),
+                    (2, 3, 16, 0),
+                    (0, 3, 21, 0),
+                    (2, 1, 17, 1),
+                ]:
+                    v[a] = (v[a] + v[b]) & mask
+                    v[b] = ((v[b] << turn | v[b] >> 64 - turn) & mask) ^ v[a]
+                    v[a] = (v[a] << 32 | v[a] >> 32) & mask if swap else v[a]
+            return v[0] ^ v[1] ^ v[2] ^ v[3]
+
+        v[1] ^= 0xEE
+        for word in np.frombuffer(data + bytes(7 - len(data) % 8) + bytes([len(data)]), "<u8"):
+            v[3] ^= int(word)
+            rounds(1)
+            v[0] ^= int(word)
+        v[2] ^= 0xEE
+        first = rounds(3)
+        v[1] ^= 0xDD
+        return [first, rounds(3)]
+
+    texts, secret = ["4" * length for length in range(1, 20)], bytes(range(16))
+    keys = hash_texts(pa.array([f" {text}\t" for text in texts]), secret).view(np.uint64)
+    assert keys.tolist() == [siphash(text.encode(), secret) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("feature", "cause"),
+    [
+        ({"count": "10m", "sum": "1h", "field": "amount"}, "has count and sum"),
+        ({"count": "10m", "field": "amount"}, "takes no field"),
+        ({"sum": "1h"}, "needs a field"),
+        ({"count": "often"}, "is not a duration"),
+        ({"speed": ["lat"]}, "length 2"),
+        ({"time_of_day": "tan"}, "did you mean|there are"),
+        ({"field": "shop", "rarity": True, "abs": True}, "needs a numeric field"),
+    ],
+)
+def test_a_feature_that_makes_no_sense(feature, cause):
+    with pytest.raises(ConfigError, match=cause):
+        config_with(features={"odd": feature})
