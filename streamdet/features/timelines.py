@@ -27,17 +27,17 @@ class Timelines:
         self._measure, self._duration = MEASURES.index(measure), float(duration)
         self._stretches = np.zeros((0, 3), np.int64)
         self._records = np.empty((0, 2))
-        self._used = self._seen = 0
+        self._entities = self._used = self._seen = 0
         # A set for distinct values. Each is there for the one record whose number is beside it.
         self._set = np.zeros((_SLOTS if measure == "distinct" else 1, 2))
 
     def measure(self, times: Floats, values: Floats, entries: Int32s, fresh: Bools) -> Floats:
         """Each record counts itself. For distinct counts, a value of 0 is a blank."""
-        more = int(entries.max(initial=0)) + 1 - len(self._stretches)
-        if more > 0:
-            self._stretches = np.pad(
-                self._stretches, ((0, max(more, len(self._stretches))), (0, 0))
-            )
+        if (known := len(self._stretches)) <= (last := int(entries.max(initial=0))):
+            # Zeros take no memory until they are used.
+            longer = np.zeros((4 * (last + 1), 3), np.int64)
+            longer[:known], self._stretches = self._stretches, longer
+        self._entities = max(self._entities, last + 1)
         results, done = np.empty(len(times)), 0
         while True:
             done, self._used = _measure(
@@ -76,13 +76,14 @@ class Timelines:
         bounds = column.offsets.to_numpy() // 2
         self._stretches = np.column_stack([bounds[:-1], bounds[1:], bounds[1:]])
         self._records = column.values.to_numpy().reshape(-1, 2).copy()
-        self._used = len(self._records)
+        self._entities, self._used = len(column), len(self._records)
 
     def _pack(self) -> None:
-        sizes = self._stretches[:, _END] - self._stretches[:, _START]
+        stretches = self._stretches[: self._entities]
+        sizes = stretches[:, _END] - stretches[:, _START]
         self._used = int(sizes.sum())
         packed = np.empty((3 * self._used + 2 * len(sizes) + 64, 2))
-        _pack(self._stretches, self._records, packed)
+        _pack(stretches, self._records, packed)
         self._records = packed
 
 

@@ -10,14 +10,14 @@ from streamdet.sources.roles import Choice, Roles
 
 _WINDOW = 10_000
 _ENDS = """
-# [audit]                # check the live verdicts against a batch algorithm now and then
-
 [[sink]]                 # for `streamdet run`; `replay` leaves sinks and state alone
 type = "file"
 path = "alerts.jsonl"
 
 [state]
 dir = "state"
+
+# [audit]                # check the live verdicts against a batch algorithm now and then
 """
 
 

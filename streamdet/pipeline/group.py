@@ -93,9 +93,9 @@ class Group:
         self.record(0, batch, stamps, values)
         judging = self.start_judging(choose_radius(config.distance, self.extractor.points(values)))
         whose = f" for the group {quote(self.name)}" if config.window.grouped else ""
-        log.info(
-            "warm-up ended%s after %s records: %s", whose, f"{len(batch):,}", self.describe_learnt()
-        )
+        if not self.divert:  # or the radius is only the least of those tried
+            learnt = self.describe_learnt()
+            log.info("warm-up ended%s after %s records: %s", whose, f"{len(batch):,}", learnt)
         return judging.begin(batch, stamps, values)
 
     def start_judging(self, radius: float | None, first: int = 0) -> Judging:
