@@ -27,8 +27,7 @@ def load_config(path: Path, *, connecting: bool = False) -> Config:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise ConfigError(f"a config may have at most {_MAX_BYTES >> 20} MB")
-        tables = _expand(tomllib.loads(data.decode("utf-8-sig")), connecting)
-        config = parse_config(tables, path.parent)
+        config = parse_config(tomllib.loads(data.decode("utf-8-sig")), path.parent, connecting)
         if connecting:
             check_addresses(config)
         return config
@@ -40,8 +39,9 @@ def load_config(path: Path, *, connecting: bool = False) -> Config:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def parse_config(tables: dict[str, Any], folder: Path = Path()) -> Config:
+def parse_config(tables: dict[str, Any], folder: Path = Path(), connecting: bool = False) -> Config:
     """A checked config. Relative paths start from `folder`."""
+    tables = _expand(tables, connecting)
     _check_value("", tables, inspect.type_info(Config))
     try:
         config = msgspec.convert(tables, Config)
