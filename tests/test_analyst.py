@@ -36,6 +36,9 @@ CELLS = {
     "flag": lambda n, r: n % 2,
     "word": lambda n, r: ["visa", "amex"][n % 2],
     "code": lambda n, r: ["EUR", "USD"][n % 2],
+    "zero": lambda n, r: 5.0 * (n % 20 == 0),
+    "loaded": lambda n, r: "2026-06-01 03:04:05",
+    "card number": lambda n, r: ["4111111111111111", "5500000000000004"][n % 2],
     "one code": lambda n, r: "EUR",
 }
 
@@ -95,6 +98,27 @@ def roles_in(tmp_path, columns, separator=",", title=""):
             [None, "Transaction Date", "Cardholder", "Gross", None],
         ),
         ({"a": "serial", "b": "pounds", "c": "money"}, [None, None, None, "b", None]),
+        (
+            {
+                "Load Date": "loaded",
+                "Date": "day",
+                "Shipping Amount": "zero",
+                "VAT Amount": "money",
+                "Value excl VAT": "money",
+                "Card ID": "text id",
+                "Customer": "card",
+            },
+            [None, "Date", "Customer", "Value excl VAT", None],
+        ),
+        (
+            {
+                "Original Amount": "money",
+                "Transaction Currency": "code",
+                "Billing Amount": "money",
+                "Number": "card number",
+            },
+            [None, None, "Number", "Billing Amount", None],
+        ),
         ({"x": "money"}, [None, None, None, "x", None]),
         ({"1": "money"}, [None, None, None, "1", None]),
         ({"1": "serial", "2": "time", "3": "money"}, [None, "2", None, "3", None]),
@@ -226,6 +250,24 @@ def test_labels_score_a_run_beside_an_amount_limit(export, tmp_path, labels):
         "limit_recall": limited / (len(FRAUDS) + 1),
     }
     assert re.search(rf"distance +{len(flagged)} ", result.stderr)
+
+
+def test_a_file_of_ids_may_have_labels_but_must_have_a_match(export, tmp_path):
+    (tmp_path / "ids.csv").write_text(
+        "id,is_fraud\n" + "".join(f"{n},{int(n == 96)}\n" for n in range(99))
+    )
+    assert "1 records are fraud" in export("replay", "p.csv", "--labels", "ids.csv").stderr
+    (tmp_path / "ids.csv").write_text("5\n96\n")
+    assert "2 records are fraud" in export("replay", "p.csv", "--labels", "ids.csv").stderr
+    (tmp_path / "ids.csv").write_text("nobody\n")
+    assert "none of the ids" in export("replay", "p.csv", "--labels", "ids.csv").stderr
+
+
+def test_a_guessed_extra_column_may_be_missing_and_units_may_follow_the_header(export, tmp_path):
+    header, *rows = as_csv(RECORDS).splitlines(keepends=True)
+    (tmp_path / "a.csv").write_text("".join([header, ",,-,,$\n", *rows[:2000]]))
+    (tmp_path / "b.csv").write_text("".join([header.replace("merchant", "where"), *rows[2000:]]))
+    assert "accepted 3,000, rejected 1," in export("replay", "a.csv", "b.csv").stderr
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_all_equal_brute_force_over_pages_budgets_and_orders(shape, dimensions):
     rng = np.random.default_rng(dimensions)
     points = shape(rng, 900, dimensions)
     for order in (rng.permutation(900), np.argsort(points[:, 0])):
-        needed, page_rows = int(rng.choice([1, 4, 30, 200])), int(rng.choice([7, 64, 1000]))
+        needed, page_rows = int(rng.choice([1, 4, 30, 200, 450])), int(rng.choice([7, 64, 1000]))
         expected = brute_force(points[order], 1.0, needed)
         for algorithm, memory in [
             *((algorithm, PLENTY) for algorithm in ALGORITHMS),

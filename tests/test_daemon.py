@@ -8,11 +8,11 @@ import signal
 import socket
 import subprocess
 import time
-import urllib.request
 
 import pytest
-from brokers import free_port, is_listening, wait_for
+from brokers import free_port, wait_for
 from daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
+from prometheus import scraping
 from support import alerted, as_csv, command, iso, payments
 
 HEADER, *ROWS = as_csv(traffic(4000)).splitlines(keepends=True)
@@ -80,46 +80,13 @@ def test_many_scrapes_leave_no_threads_or_files_behind(daemon):
     not shutil.which("prometheus") and "CI" not in os.environ, reason="no Prometheus"
 )
 def test_a_real_prometheus_scrapes_it_under_load(daemon):
-    port, folder = free_port(), daemon.folder
-    job = {
-        "job_name": "s",
-        "scrape_interval": "200ms",
-        "static_configs": [{"targets": [f"127.0.0.1:{daemon.port}"]}],
-    }
-    (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    values, sent = messages(traffic(60_000)), 0
-
-    def query(expression):
-        with urllib.request.urlopen(
-            f"http://127.0.0.1:{port}/api/v1/query?query={expression}"
-        ) as reply:
-            return [float(series["value"][1]) for series in json.load(reply)["data"]["result"]]
-
-    daemon.start().until_ready()
-    with subprocess.Popen(
-        [
-            "prometheus",
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=data",
-            f"--web.listen-address=127.0.0.1:{port}",
-        ],
-        cwd=folder,
-        stderr=subprocess.DEVNULL,
-    ) as prometheus:
-        try:
-            wait_for(lambda: is_listening(port) and (folder / "data" / "wal").exists())
-            time.sleep(1)
-            while sent < len(values):
-                step = 2000 if query("up") else 10
-                daemon.append(
-                    "a.jsonl", b"".join(value + b"\n" for value in values[sent : sent + step])
-                )
-                sent += step
-                time.sleep(0.05)
-            wait_for(lambda: query("sum(streamdet_records_total)") == [60_000])
-            assert query("min_over_time(up[5m])") == [1]
-        finally:
-            prometheus.kill()
+    values = messages(traffic(60_000))
+    with scraping(daemon.start().until_ready()) as query:
+        for sent in range(0, len(values), 2000):
+            daemon.append("a.jsonl", b"".join(each + b"\n" for each in values[sent : sent + 2000]))
+            time.sleep(0.05)
+        wait_for(lambda: query("sum(streamdet_records_total)") == [60_000])
+        assert query("min_over_time(up[5m])") == [1]
     lint = subprocess.run(
         ["promtool", "check", "metrics"],
         input=daemon.get("/metrics")[1],

@@ -13,6 +13,7 @@ from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from streamdet.core.events import Raised
+    from streamdet.pipeline.config import Config
 
 _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 
@@ -35,7 +36,9 @@ class _Alerted:
     type=click.Path(file_okay=False, path_type=Path),
     help="Keep the traffic and its config in this folder.",
 )
-def demo(seed: int, save: Path | None) -> None:
+@click.option("--serve", is_flag=True, help="Play it through the daemon, with the live page.")
+@click.option("--listen", default="127.0.0.1:9464", metavar="HOST:PORT", help="For --serve.")
+def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
     """Make up card traffic with planted fraud, and find it."""
     import tempfile
 
@@ -59,11 +62,41 @@ def demo(seed: int, save: Path | None) -> None:
         pyarrow.csv.write_csv(traffic, folder / _PAYMENTS, plain)
         (folder / _CONFIG).write_bytes(Path(__file__).with_suffix(".toml").read_bytes())
         config = load_config(folder / _CONFIG)
+        if serve:
+            _serve(config, (folder / _PAYMENTS).read_bytes(), Path(scratch), listen)
+            return
         table = TableSink(alerted.kinds, config.fields.entity)
         files = Files([str(folder / _PAYMENTS)], config.layout)
         replay(config, files, [table, alerted], time_order=True)
     _score(traffic.select(["id", "card", "fraud_kind"]).to_pylist(), alerted)
     _suggest_next(save)
+
+
+def _serve(config: "Config", payments: bytes, scratch: Path, listen: str) -> None:
+    import glob
+
+    from msgspec.structs import replace
+
+    from streamdet.pipeline.config import Auditing, Http, State
+    from streamdet.pipeline.config_ends import check_addresses
+    from streamdet.service.daemon import run_daemon
+    from streamdet.service.demo_feed import feeding
+    from streamdet.service.signals import Signals
+    from streamdet.sinks.spec import Sink
+    from streamdet.sources.spec import Source
+
+    live = replace(
+        config,
+        source=Source(paths=(glob.escape(str(scratch / "live.csv")),)),
+        sinks=(Sink(type="file", path=str(scratch / "alerts.jsonl")),),
+        state=State(str(scratch / "state")),
+        audit=Auditing(5000),
+        http=Http(listen),
+    )
+    check_addresses(live)
+    click.echo(f"Open http://{listen}/ to watch. It plays for four minutes; Ctrl-C ends it.")
+    with feeding(scratch / "live.csv", payments.splitlines(keepends=True)):
+        run_daemon(live, lambda: live, Signals())
 
 
 def _score(payments: list[dict[str, str]], alerted: _Alerted) -> None:

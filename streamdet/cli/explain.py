@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamdet.cli.inputs import Input, input_options
-from streamdet.cli.options import USUAL_CONFIG
+from streamdet.cli.options import USUAL_CONFIG, order_option
 from streamdet.cli.outputs import progress
 from streamdet.cli.text import aligned, printable
 
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @click.argument("record_id")
 @input_options()
 @click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
-def explain(given: Input, record_id: str, as_json: bool) -> None:
+@order_option
+def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> None:
     """Say why a record was flagged, or why it was not.
 
     With FILE, that history is replayed. Without, the record is looked up in the config's state,
@@ -32,9 +33,11 @@ def explain(given: Input, record_id: str, as_json: bool) -> None:
     if not given.paths and not given.config_path and Path(USUAL_CONFIG).exists():
         given.config_path = Path(USUAL_CONFIG)
     config, record_id = given.config(), record_id.strip()
+    if (place := record_id.rpartition(":"))[0] in given.paths:
+        record_id = f"{Path(place[0]).name}:{place[2]}"
     if given.paths:
         with progress(to_stdout=False) as show:
-            ordered = given.is_sorted_by_default(config)
+            ordered = given.is_sorted(config, order)
             explanations = explain_replayed(config, given.files(config), record_id, ordered, show)
     else:
         explanations = explain_stored(config, record_id)

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -43,7 +43,7 @@ class Input:
         return {key: value for key, value in keys.items() if value}
 
     def config(self, *, connecting: bool = False) -> "Config":
-        from msgspec.structs import replace
+        from msgspec import structs
 
         from streamdet.pipeline.config_file import load_config, parse_config
         from streamdet.pipeline.config_text import default_settings
@@ -56,17 +56,22 @@ class Input:
             raise ConfigError(f"--{role} is for a run without -c; set the column in the config")
         config = load_config(self.config_path, connecting=connecting)
         spelling: dict[str, Any] = self.spelling
-        return replace(config, fields=replace(config.fields, **spelling))
+        return structs.replace(config, fields=structs.replace(config.fields, **spelling))
 
     def files(self, config: "Config", label: str | None = None) -> "Files":
         from streamdet.sources.files import Files
 
         layout = config.layout.with_label(label)
+        if not self.config_path:  # they were only guessed to be of interest
+            layout = replace(layout, dispensable=config.fields.keep)
         encoding = self.encoding or config.source.encoding
         return Files(self.paths, layout, encoding, opener=self._opener)
 
-    def is_sorted_by_default(self, config: "Config") -> bool:
-        return bool(config.fields.time and self.paths) and STDIN not in self.paths
+    def is_sorted(self, config: "Config", order: str | None) -> bool:
+        if order == "time" and not config.fields.time:
+            raise ConfigError("--order time needs fields.time in the config")
+        by_default = bool(config.fields.time and self.paths) and STDIN not in self.paths
+        return order == "time" if order else by_default
 
     @cached_property
     def roles(self) -> "Roles":
@@ -76,7 +81,7 @@ class Input:
 
         self._opener.looking = True
         encoding, every_column = self.encoding or "utf-8", Layout((), others=True)
-        files = Files(self.paths, every_column, encoding, memory=64 << 20, opener=self._opener)
+        files = Files(self.paths, every_column, encoding, opener=self._opener)
         with closing(iter(files)) as batches:
             columns, whole = profile(batches)
         self._opener.looking = False

@@ -35,3 +35,11 @@ def label_options(command: Callable[..., None]) -> Callable[..., None]:
     column = click.option("--label", metavar="COLUMN", help="Score by this column: 1 is fraud.")
     ids = click.option("--labels", type=FILE, help="Score by this file of confirmed fraud ids.")
     return column(ids(command))
+
+
+report_option = click.option("--report", type=FILE, help="Also write a report, as one HTML file.")
+order_option = click.option(
+    "--order",
+    type=click.Choice(["time", "arrival"]),
+    help="Sort by time (the default for files), or keep the input's order (for stdin).",
+)

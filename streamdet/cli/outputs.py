@@ -4,8 +4,8 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self
 
@@ -68,6 +68,10 @@ def end_with_summary(
     print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
+def write_report(path: Path, html: str) -> None:
+    path.write_text(html, "utf-8", errors="replace")  # a file's name need not be Unicode
+
+
 class Replacement:
     """A file that keeps its old contents until there is something to write, or the run succeeds."""
 
@@ -77,11 +81,13 @@ class Replacement:
 
     def write(self, data: bytes) -> None:
         self._file = self._file or self._path.open("wb")
-        self._file.write(data)
+        with self._named():
+            self._file.write(data)
 
     def flush(self) -> None:
         if self._file:
-            self._file.flush()
+            with self._named():
+                self._file.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -90,4 +96,12 @@ class Replacement:
         if not error:
             self.write(b"")
         if self._file:
-            self._file.close()
+            with self._named():
+                self._file.close()
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StreamdetError(f"cannot write {self._path}: {error.strerror}") from None

@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from streamdet.cli.inputs import Input, input_options
-from streamdet.cli.options import FILE, label_options, summary_option
-from streamdet.cli.outputs import Replacement, check_writable, end_with_summary, progress
+from streamdet.cli.options import FILE, label_options, order_option, report_option, summary_option
+from streamdet.cli.outputs import (
+    Replacement,
+    check_writable,
+    end_with_summary,
+    progress,
+    write_report,
+)
 from streamdet.cli.text import aligned
 from streamdet.core.errors import ConfigError, suggest
 
@@ -36,11 +42,8 @@ if TYPE_CHECKING:
     help="The events to show or write: alert, reject, audit, suppressed, window, drift.",
 )
 @summary_option
-@click.option(
-    "--order",
-    type=click.Choice(["time", "arrival"]),
-    help="Sort by time (the default for files), or keep the input's order (for stdin).",
-)
+@report_option
+@order_option
 @click.option("--speed", type=float, help="Play at this multiple of real time, such as 60.")
 @click.option("--sinks", "use_sinks", is_flag=True, help="Also write to the config's sinks.")
 def replay(
@@ -52,6 +55,7 @@ def replay(
     out: Path | None,
     events: str,
     summary_path: Path | None,
+    report: Path | None,
     order: str | None,
     speed: float | None,
     use_sinks: bool,
@@ -69,11 +73,9 @@ def replay(
     history = _history(given, config, label, since, until)
     if speed is not None and not speed > 0:
         raise ConfigError("--speed must be above 0")
-    if (speed or order == "time") and not config.fields.time:
-        raise ConfigError(
-            f"{'--speed' if speed else '--order time'} needs fields.time in the config"
-        )
-    written = [out, summary_path, *(sink.path for sink in config.sinks if use_sinks)]
+    if speed and not config.fields.time:
+        raise ConfigError("--speed needs fields.time in the config")
+    written = [out, summary_path, report, *(sink.path for sink in config.sinks if use_sinks)]
     check_writable(written, [given.config_path, labels, *given.paths])
     scorer = Scorer(config, label, labels)
 
@@ -83,17 +85,24 @@ def replay(
 
     with ExitStack() as stack:
         sinks = _outputs(stack, config, kinds, out, use_sinks)
+        if report:
+            from streamdet.web.reports import ReplayReport
+
+            sinks.append(reporter := ReplayReport())
         pipeline = service.replay(
             config,
             history,
             sinks + [scorer] * scorer.labelled,
-            time_order=order == "time" if order else given.is_sorted_by_default(config),
+            time_order=given.is_sorted(config, order),
             speed=speed,
             on_group=follow,
             on_progress=stack.enter_context(progress(to_stdout=not out)),
         )
     summary = pipeline.summary()
     summary.quality = scorer.quality() if scorer.labelled else None
+    if report:
+        inputs = given.paths or [str(config.source.topic)]
+        write_report(report, reporter.html(inputs, pipeline, summary))
     end_with_summary(summary, summary_path, pipeline.first_reject, began, *_scores(summary.quality))
 
 

@@ -4,17 +4,25 @@ import math
 import os
 import sys
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamdet.cli.options import FILE, encoding_option, summary_option
-from streamdet.cli.outputs import Replacement, check_writable, end_with_summary, progress
+from streamdet.cli.options import FILE, encoding_option, report_option, summary_option
+from streamdet.cli.outputs import (
+    Replacement,
+    check_writable,
+    end_with_summary,
+    progress,
+    write_report,
+)
 from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
+    from streamdet.core.events import Outlier
     from streamdet.service.replay import History
     from streamdet.service.scan import Question
 
@@ -36,10 +44,12 @@ _COUNT = click.IntRange(1, 2**31 - 2)
 )
 @click.option("--memory", metavar="SIZE", help="For buffers and cells, such as 64MB; 1GB.")
 @click.option("--scale", type=click.Choice(["none", "robust", "minmax"]), default="none")
+@click.option("--scheduler", metavar="ADDRESS", help="Share the work out on this Dask cluster.")
 @click.option("--out", type=FILE, help="Write the outliers to this file as JSON Lines.")
 @click.option("--rejects", type=FILE, help="Write the rows that cannot be read to this file.")
 @click.option("--group", help="For a state folder with window.by: the group to scan.")
 @summary_option
+@report_option
 @encoding_option
 def scan(
     paths: tuple[str, ...],
@@ -48,6 +58,7 @@ def scan(
     out: Path | None,
     rejects: Path | None,
     summary_path: Path | None,
+    report: Path | None,
     encoding: str | None,
     **asked: Any,
 ) -> None:
@@ -61,28 +72,46 @@ def scan(
     from streamdet.service.scan import Scan
 
     began, question = time.monotonic(), _question(**asked)
-    check_writable([out, rejects, summary_path], paths)
+    check_writable([out, rejects, summary_path, report], paths)
     with ExitStack() as stack:
         history, names = _table(stack, paths, columns, group, encoding, question.memory)
+        cluster = None
+        if question.scheduler:  # now, so that a wrong address costs no long conversion
+            from streamdet.service.cluster import cluster_at
+
+            cluster = stack.enter_context(cluster_at(question.scheduler))
         show = stack.enter_context(progress(to_stdout=not out))
-        job = stack.enter_context(closing(Scan(names, question, show)))
+        job = stack.enter_context(closing(Scan(names, question, cluster, show)))
         encode = msgspec.json.Encoder().encode_lines
         refused = stack.enter_context(Replacement(rejects or Path(os.devnull)))
         job.convert(history, lambda rows: refused.write(encode(rows)))
         if job.summary.accepted or not job.summary.read:
-            if out or not sys.stdout.isatty():
-                file = stack.enter_context(Replacement(out)) if out else sys.stdout.buffer
-                for results in job.search():
-                    file.write(encode(results))
-                file.flush()
-            else:
-                from streamdet.cli.terminal import print_outliers
+            results: Iterable[list[Outlier]] = job.search()
+            if report:
+                from streamdet.web.reports import ScanReport
 
-                print_outliers(job.search())
+                results = (reporter := ScanReport()).keep(results)
+            _put_out(results, out)
+            if report:
+                write_report(report, reporter.html(paths, job.table, question.radius, job.summary))
     summary = job.summary
     needed = f" for M = {summary.needed:,}" if summary.needed else ""
     how = f"{summary.algorithm}{needed}, passes {summary.passes:g}: {summary.why}"
     end_with_summary(summary, summary_path, job.first_reject, began, how)
+
+
+def _put_out(results: "Iterable[list[Outlier]]", out: Path | None) -> None:
+    import msgspec
+
+    if not out and sys.stdout.isatty():
+        from streamdet.cli.terminal import print_outliers
+
+        print_outliers(results)
+        return
+    with Replacement(out) if out else nullcontext(sys.stdout.buffer) as file:
+        for part in results:
+            file.write(msgspec.json.Encoder().encode_lines(part))
+        file.flush()
 
 
 def _question(
@@ -94,6 +123,7 @@ def _question(
     algorithm: Any,
     memory: str | None,
     scale: Any,
+    scheduler: str | None,
 ) -> "Question":
     from streamdet.pipeline.units import parse_memory
     from streamdet.service.scan import Question
@@ -105,13 +135,25 @@ def _question(
         raise ConfigError(
             "give --radius with --fraction or --min-neighbors, or --top with --neighbors"
         )
+    if scheduler and (top or algorithm.startswith("cell")):
+        raise ConfigError(
+            "--scheduler shares out the nested loop, so not --top or a cell algorithm"
+        )
     if radius is not None and not 0 < radius < math.inf:
         raise ConfigError("--radius must be a finite number above 0")
     if fraction is not None and not 0 < fraction < 1:
         raise ConfigError("--fraction must lie between 0 and 1, such as 0.999")
     budget = None if memory is None else parse_memory("--memory", memory)
     return Question(
-        radius, min_neighbors, fraction, algorithm, top or 0, neighbors or 10, scale, budget
+        radius,
+        min_neighbors,
+        fraction,
+        algorithm,
+        top or 0,
+        neighbors or 10,
+        scale,
+        budget,
+        scheduler,
     )
 
 
@@ -130,7 +172,7 @@ def _table(
     from streamdet.sources.files import Files
 
     names = [name.strip() for row in csv.reader(columns.splitlines()) for name in row]
-    if len(set(filter(None, names))) < len(names) or len(names) > MAX_FEATURES:
+    if len({name.casefold() for name in names if name}) < len(names) or len(names) > MAX_FEATURES:
         raise ConfigError(f"--columns must name 1 to {MAX_FEATURES} columns, each once")
     if len(paths) == 1 and os.path.isdir(paths[0]):
         from streamdet.pipeline.stored_history import StoredHistory
@@ -139,6 +181,8 @@ def _table(
         database = stack.enter_context(closing(Database(Path(paths[0]), read_only=True)))
         stored = StoredHistory(database, names, group)
         return stored, stored.columns
+    if group is not None:
+        raise ConfigError("--group is for a state folder")
     if not names:
         raise ConfigError("name the columns to compare, as in --columns a,b,c")
     return Files(paths, Layout(tuple(names), others=True), encoding or "utf-8", memory), names

@@ -98,13 +98,15 @@ def print_outliers(results: Iterable[list[Outlier]]) -> None:
         needed = [min(max(map(len, column)), 30) for column in zip_longest(*rows, fillvalue="")]
         widths = list(map(max, zip_longest(widths, needed, fillvalue=0)))
         numbers = 2 + len(part[0].values)
+        text = Text()
         for index, cells in enumerate(rows):
             padded = [
                 cell.rjust(width) if place < numbers else cell[:width].ljust(width)
                 for place, (cell, width) in enumerate(zip(cells, widths, strict=False))
             ]
             line = "  ".join(padded)[: max(console.width, sum(widths[:numbers]) + 2 * numbers)]
-            console.print(Text(line.rstrip(), "bold" * (headings and not index)), soft_wrap=True)
+            text.append(line.rstrip() + "\n", "bold" * (headings and not index))
+        console.print(text, end="", soft_wrap=True)
 
 
 def _outlier_cells(outlier: Outlier) -> list[str]:

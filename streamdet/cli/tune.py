@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from streamdet.cli.inputs import Input, input_options
-from streamdet.cli.options import FILE, USUAL_CONFIG, label_options
-from streamdet.cli.outputs import check_writable, progress
+from streamdet.cli.options import FILE, USUAL_CONFIG, label_options, order_option, report_option
+from streamdet.cli.outputs import check_writable, progress, write_report
 from streamdet.cli.text import aligned, printable
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 
@@ -27,6 +27,8 @@ _MOST_RADII = 200
 @click.option("--radii", metavar="A,B,C", help="Try these, instead of twenty around the usual.")
 @click.option("--write", is_flag=True, help="Save the choice, and its scales, in the config.")
 @click.option("--out", type=FILE, help="Write the table to this file as JSON Lines.")
+@report_option
+@order_option
 def tune(
     given: Input,
     label: str | None,
@@ -35,6 +37,8 @@ def tune(
     radii: str | None,
     write: bool,
     out: Path | None,
+    report: Path | None,
+    order: str | None,
 ) -> None:
     """Show the distance alerts that a range of radii would give, from one pass over history."""
     import msgspec
@@ -61,8 +65,8 @@ def tune(
         if given.config_path
         else given.whole_config(target.parent)
     )
-    check_writable([out], [given.config_path, labels, *given.paths])
-    scorer, ordered = Scorer(config, label, labels), given.is_sorted_by_default(config)
+    check_writable([out, report], [given.config_path, labels, *given.paths])
+    scorer, ordered = Scorer(config, label, labels), given.is_sorted(config, order)
     with progress(to_stdout=False) as show:
         tuned = run_trials(
             config, given.files(config, label), scorer, listed, per_day, ordered, show
@@ -75,6 +79,10 @@ def tune(
         )
     if out:
         out.write_bytes(msgspec.json.Encoder().encode_lines(tuned.trials))
+    if report:
+        from streamdet.web.reports import tune_report
+
+        write_report(report, tune_report(given.paths, tuned.pipeline.counts, tuned.trials))
     click.echo("\n".join(aligned(trial_table(tuned.trials)) + [LIMIT_NOTE] * scorer.labelled))
     _sum_up(tuned, scorer.days, began)
     if write:

@@ -25,6 +25,7 @@ class Layout:
     time: str | None = None
     keys: tuple[str, ...] = ()  # the texts that verdicts depend on
     optional: tuple[str, ...] = ()  # the numbers that may be missing, and are then NaN
+    dispensable: tuple[str, ...] = ()  # the texts that a file need not have
     extras: tuple[str, ...] = ()  # read as `others` are; for labels
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
@@ -34,6 +35,10 @@ class Layout:
     def names(self) -> list[str]:
         time = filter(None, [self.time])
         return list(dict.fromkeys([*self.numbers, *self.texts, *time, *self.extras]))
+
+    @property
+    def needed(self) -> list[str]:
+        return [name for name in self.names if name not in self.dispensable]
 
     def with_label(self, label: str | None) -> "Layout":
         return replace(self, extras=(label,)) if label else self

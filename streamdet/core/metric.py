@@ -53,6 +53,20 @@ def squared_gaps(boxes: Floats, block: int, point: Floats) -> Lanes:
 
 
 @inline
+def covered(boxes: Floats, block: int, point: Floats, limit: float) -> int:
+    """The boxes of a block in which everything is a neighbour of `point`."""
+    dimensions = len(point)
+    total = splat(0.0)
+    for axis in range(dimensions):
+        value = splat(point[axis])
+        below = subtract(value, load(boxes, (block, axis, 0)))
+        gap = larger(below, subtract(load(boxes, (block, dimensions + axis, 0)), value))
+        total = add(total, multiply(gap, gap))
+    mask: int = at_most(total, splat(limit))
+    return mask
+
+
+@inline
 def squared_gaps_to_box(blocks: Floats, block: int, box: Floats) -> Lanes:
     """From each record of a block to the nearest spot of one box: d lower faces, then d upper."""
     dimensions = natural(len(box)) // 2

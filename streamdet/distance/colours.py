@@ -52,11 +52,11 @@ class Layers(NamedTuple):
     in_l1: int
     reach: int  # the largest offset
     adjacent: Ints  # (3^d, d)
-    complete: bool = True  # if not, only the cell itself is known, and it is red or white
+    complete: bool = True  # if not, L2 is left out, and yellow cells stay white
 
 
 @cache
-def layers_for(dimensions: int) -> Layers:
+def layers_for(dimensions: int, complete: bool = True) -> Layers:
     """The paper's layers, cut to the cells that are certain and those that are possible."""
 
     def cube(reach: int) -> Ints:
@@ -73,7 +73,8 @@ def layers_for(dimensions: int) -> Layers:
     order = np.argsort(farthest, kind="stable")
     possible = order[nearest[order] <= 4 * dimensions]
     in_l1 = int((farthest <= 4 * dimensions).sum())
-    return Layers(offsets[possible].astype(np.int64), in_l1, reach, cube(1).astype(np.int64))
+    known = offsets[possible if complete else possible[:in_l1]].astype(np.int64)
+    return Layers(known, in_l1, reach, cube(1).astype(np.int64), complete)
 
 
 class _Grid(NamedTuple):
@@ -92,8 +93,13 @@ class GridFull(Exception):
 class CellGrid:
     """The counts and colours of the non-empty cells, which are numbered as they appear."""
 
-    def __init__(self, radius: float, dimensions: int, room: float = math.inf) -> None:
-        """`add` raises `GridFull` rather than take more than `room` bytes."""
+    def __init__(
+        self, radius: float, dimensions: int, room: float = math.inf, *, yellow: bool = True
+    ) -> None:
+        """`add` raises `GridFull` rather than take more than `room` bytes.
+
+        Telling `yellow` cells from white ones costs the most by far.
+        """
         self.dimensions, self._room = dimensions, room
         # Where squares overflow or vanish, no count proves anything: all goes in an outermost cell.
         usable = MIN_RADIUS <= radius <= MAX_RADIUS
@@ -103,7 +109,7 @@ class CellGrid:
             np.zeros((0, 4), np.int32),
             empty_table(dimensions, word=np.int32),
             np.zeros((0, 3), np.int32),
-            layers_for(dimensions),
+            layers_for(dimensions, yellow),
             np.empty(dimensions, np.int64),
         )
         self._needed = 0
@@ -255,8 +261,6 @@ def _colour(grid: _Grid, cell: int, needed: int) -> int:
     layers, bounded = grid.layers, _is_bounded(grid.cell_keys.keys[cell])
     if bounded and grid.cells[cell, _COUNT] > needed:
         return RED
-    if not layers.complete:
-        return WHITE
     certain = possible = 0
     for step, offset in enumerate(layers.offsets):
         if step == layers.in_l1 and _count_around(grid, grid.cells[cell, _TILE]) <= needed:
@@ -270,7 +274,7 @@ def _colour(grid: _Grid, cell: int, needed: int) -> int:
                 certain += grid.cells[other, _COUNT]
                 if certain > needed:
                     return PINK
-    return YELLOW if possible <= needed else WHITE
+    return YELLOW if layers.complete and possible <= needed else WHITE
 
 
 @inline

@@ -171,6 +171,8 @@ class State(Table, frozen=True):
 
 class Http(Table, frozen=True):
     listen: str = "127.0.0.1:9464"
+    page: bool = True
+    token: str | None = None
 
 
 class Config(Table, frozen=True):

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -72,7 +73,13 @@ def _check_sink(sink: Sink) -> None:
 def check_addresses(config: Config) -> None:
     """These may come from the environment, so they are checked only when they will be used."""
     source = config.source
-    _ = source.start_time, source.reads(0), listen_address(config.http.listen)
+    _ = source.start_time, source.reads(0)
+    address, http = listen_address(config.http.listen), config.http
+    if address and http.page and not http.token and not is_loopback(address[0]):
+        raise ConfigError(
+            f"http.listen is {http.listen}, where others could see the live page; set http.token, "
+            "or http.page = false"
+        )
     for url in filter(None, [source.schema_registry, *(sink.url for sink in config.sinks)]):
         try:
             sound = (
@@ -114,6 +121,13 @@ def listen_address(listen: str) -> tuple[str, int] | None:
             f'http.listen cannot be {quote(listen)}; write "host:port", or "" for none'
         )
     return parts[1], int(parts[2])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def check_encoding(key: str, encoding: str) -> None:

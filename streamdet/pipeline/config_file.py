@@ -12,7 +12,8 @@ import msgspec
 from msgspec import inspect
 
 from streamdet.core.errors import ConfigError, quote, suggest
-from streamdet.pipeline.config import Config, Rule
+from streamdet.core.masking import mask_cards
+from streamdet.pipeline.config import Config, Rule, spelt
 from streamdet.pipeline.config_ends import check_addresses, with_ends
 from streamdet.pipeline.config_features import with_features
 
@@ -116,6 +117,12 @@ def _check_control(config: Config) -> None:
     for mute in config.mutes:
         if (mute.field or fields.entity) not in fields.shown:
             raise ConfigError("mute.field must be fields.entity or one of fields.keep")
+        value = spelt(mute.value)
+        if fields.mask and mute.field not in (None, fields.entity) and mask_cards(value) != value:
+            raise ConfigError(
+                "only the entity can be muted by a whole card number; for another field, write "
+                f'"{mask_cards(value)}", which mutes every card that ends so'
+            )
         if mute.until_microseconds < math.inf and not fields.time:
             raise ConfigError("mute.until is in stream time, so it needs fields.time")
 

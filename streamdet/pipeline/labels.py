@@ -1,6 +1,5 @@
 """Scores a run against the records that are known to be fraud."""
 
-import csv
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,13 +11,12 @@ from msgspec import Struct
 
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, Batch
-from streamdet.core.errors import ConfigError, quote
+from streamdet.core.errors import ConfigError
 from streamdet.core.events import Alert, Raised
 from streamdet.pipeline.config import Config
+from streamdet.pipeline.known_fraud import labels_in, read_fraud_ids
 from streamdet.pipeline.privacy import Privacy
 
-_YES = {"true", "t", "yes", "y", "fraud", "fraudulent", "confirmed", "chargeback"}
-_NO = {"false", "f", "no", "n", "", "legit", "legitimate", "genuine", "normal", "ok", "null", "nan"}
 _LONGEST_LULL_DAYS = 31
 
 log = logging.getLogger(__name__)
@@ -51,7 +49,10 @@ class Scorer:
         if column and ids_file:
             raise ConfigError("give --label or --labels, and not both")
         self._config, self._column = config, column
-        self._ids = _read_ids(ids_file, config.fields.id) if ids_file else None
+        self._ids: pa.StringArray | None
+        self._ids, self._listed = (
+            read_fraud_ids(ids_file, config.fields.id) if ids_file else (None, 0)
+        )
         self.labelled = bool(column or ids_file)
         self._amount = next(filter(None, (f.number for f in config.features.values())), None)
         self._frauds: set[tuple[str | int, ...]] = set()  # by their places in the source
@@ -86,9 +87,7 @@ class Scorer:
 
     def is_fraud(self, batch: Batch) -> Bools:
         if self._column:
-            coded = batch.other_texts(self._column).fill_null("").dictionary_encode()
-            meanings = [self._meaning(text) for text in coded.dictionary.to_pylist()]
-            return np.array(meanings, np.bool_).take(np.asarray(coded.indices))
+            return labels_in(batch, self._column)
         if self._ids is None:
             return np.zeros(len(batch), np.bool_)
         id_field = self._config.fields.id
@@ -116,7 +115,7 @@ class Scorer:
         return score
 
     def quality(self) -> Quality:
-        self.warn_of_missing()
+        self.check_ids()
         config = self._config
         alerted = {name: self._alerted[name] for name in self._alerted if getattr(config, name)}
         if len(alerted) > 1:
@@ -126,10 +125,12 @@ class Scorer:
         }
         return Quality(len(self._frauds), self.days, scores)
 
-    def warn_of_missing(self) -> None:
-        if self._ids is not None and len(self._frauds) < len(self._ids):
-            found = len(self._frauds), len(self._ids)
-            log.warning("only %d of the %d lines of --labels are ids of judged records", *found)
+    def check_ids(self) -> None:
+        if self._ids is not None and not self._frauds:
+            raise ConfigError("none of the ids in --labels is that of a judged record")
+        if len(self._frauds) < self._listed:
+            found = len(self._frauds), self._listed
+            log.warning("only %d of the %d ids in --labels are those of judged records", *found)
 
     def _by_amount(self) -> tuple[Floats, Ints]:
         """The amounts from the largest down, and the frauds among them so far."""
@@ -139,28 +140,6 @@ class Scorer:
             self._ranked = amounts[order], np.concatenate(self._labels)[order].cumsum()
         return self._ranked
 
-    def _meaning(self, label: str) -> bool:
-        if label.casefold() in _YES | _NO:
-            return label.casefold() in _YES
-        try:
-            return float(label.replace(",", ".")) != 0
-        except ValueError:
-            raise ConfigError(
-                f"--label {self._column} has the value {quote(label)}; write fraud as 1, true or "
-                "yes, and the rest as 0, false, no or nothing"
-            ) from None
-
 
 def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
-
-
-def _read_ids(path: Path, id_field: str | None) -> pa.StringArray:
-    """The column under the id's name, or else the first."""
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
-    separator = max(",;\t", key=lines[0].count) if lines else ","
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator) if row]
-    heading = [cell.casefold() for cell in rows[0]] if rows else []
-    named = (id_field or "").casefold()
-    place, rows = (heading.index(named), rows[1:]) if named and named in heading else (0, rows)
-    return pa.array({cell for row in rows for cell in row[place : place + 1] if cell}, pa.string())

@@ -19,6 +19,7 @@ class ScanTable:
     def __init__(self, columns: Sequence[str], page_rows: int) -> None:
         self.columns = columns
         self.points = SpilledTable(len(columns), page_rows)
+        self.units = [1.0] * len(columns), [0.0] * len(columns)  # each column's scale and origin
         self.read = 0  # rows, the rejected among them
         self._details = PageFile()
         self._starts: list[int] = []  # each page of details' first point

@@ -79,6 +79,9 @@ def _measure_stored(
         explanation.reasons.append(
             "it is history from state.prime or relearn, which raises no alert"
         )
+    scored = min([saved.judging.evaluated_arrivals, *(s.start for s in saved.judging.lof_waiting)])
+    if config.lof and number >= scored:
+        explanation.reasons.append("LOF has a slide with it still to finish")
     start = 0 if number < saved.warmup else number - 2 * config.window.capacity - 1
     end, firsts, parts = max(number + 1, saved.warmup), [], []
     for first, page in records.read(start):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 USUAL_MEMORY = 1 << 30
 # The rest is for pages on their way, and for what the allocator has yet to give back.
 _PLANNED_SHARE = 0.75
+_SHARED_PAGE_ROWS = 2048  # so that even a small table is split among workers
 _HOPELESS_ROWS = 100_000
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class Question(NamedTuple):
     neighbors: int
     scale: Scale
     memory: int | None
+    scheduler: str | None
 
 
 class ScanSummary(Counts, kw_only=True):
@@ -51,11 +54,16 @@ class ScanSummary(Counts, kw_only=True):
 
 class Scan:
     def __init__(
-        self, columns: list[str], question: Question, on_progress: Callable[[Progress], None]
+        self,
+        columns: list[str],
+        question: Question,
+        cluster: "tuple[Executor, int] | None",
+        on_progress: Callable[[Progress], None],
     ) -> None:
-        self._question, self._on_progress = question, on_progress
+        self._question, self._cluster, self._on_progress = question, cluster, on_progress
         self._memory = int((question.memory or USUAL_MEMORY) * _PLANNED_SHARE)
-        self.table = ScanTable(columns, page_rows_for(self._memory, len(columns)))
+        page_rows = page_rows_for(self._memory, len(columns))
+        self.table = ScanTable(columns, min(page_rows, _SHARED_PAGE_ROWS) if cluster else page_rows)
         self.summary = ScanSummary()
         self.first_reject: Reject | None = None
 
@@ -69,8 +77,13 @@ class Scan:
                     self.first_reject = self.first_reject or rejects[0]
                     on_rejects(rejects)
                 self._on_progress(Progress("reading", history.share_read, table.read))
-                if not points.rows and table.read > _HOPELESS_ROWS:
-                    break
+                # A column of text need not be read to its end. A blank one may yet be filled.
+                hopeless = not points.rows and table.read > _HOPELESS_ROWS
+                if hopeless and rejects and all("blank" not in each.reason for each in rejects):
+                    raise StreamdetError(
+                        f"none of the first {table.read:,} rows can be used; {rejects[0].place}: "
+                        f"{rejects[0].reason}"
+                    )
         points.seal()
         pa.default_memory_pool().release_unused()
         summary.read, summary.accepted, summary.pages = table.read, points.rows, points.pages
@@ -83,6 +96,7 @@ class Scan:
                 *(points.rows, points.dimensions),
             )
             points.transform = scaling.apply
+            table.units = (2 * scaling.widths).tolist(), (2 * scaling.origins).tolist()
             points.forget_reads()
 
     def search(self) -> Iterator[list[Outlier]]:
@@ -96,8 +110,9 @@ class Scan:
         self.table.close()
 
     def _by_distance(self, radius: float) -> Iterator[list[Outlier]]:
-        from streamdet.distance.batch.choice import find_outliers
+        from streamdet.distance.batch.choice import Scanned, find_outliers
         from streamdet.distance.batch.find_all_outs import DoesNotFit
+        from streamdet.distance.batch.shared_out import shared_out
         from streamdet.distance.threshold import Threshold
 
         question, points, summary = self._question, self.table.points, self.summary
@@ -108,7 +123,11 @@ class Scan:
                 "nothing could be an outlier; lower it, or set --min-neighbors"
             )
         try:
-            scanned = find_outliers(points, radius, needed, question.algorithm, self._memory)
+            if self._cluster:
+                outliers = shared_out(points, radius, needed, self._memory, *self._cluster)
+                scanned = Scanned(outliers, "nested-loop", f"on {self._cluster[1]} Dask workers")
+            else:
+                scanned = find_outliers(points, radius, needed, question.algorithm, self._memory)
         except DoesNotFit as error:
             raise StreamdetError(
                 f"{question.algorithm} has no room for {error.what}: it needs up to --memory "

@@ -57,5 +57,5 @@ def tune(
     chosen = None if budget is None else tuning.within(budget, smallest)
     # Left to themselves, groups learn a radius each.
     current = bearings.current if distance.radius or len(pipeline.groups) == 1 else 0
-    scorer.warn_of_missing()
+    scorer.check_ids()
     return Tuned(tuning.trials(radii or tuning.spread(bearings), current, chosen), pipeline)

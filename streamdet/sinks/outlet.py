@@ -1,6 +1,7 @@
 """Where a sink's events leave the process."""
 
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,8 +38,10 @@ def json_lines(entries: Sequence[Entry]) -> bytes:
 
 
 class Stdout(Outlet):
+    _turn = threading.Lock()  # each partition has an outlet
+
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
-        with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+        with self._turn, open(sys.stdout.fileno(), "wb", closefd=False) as stream:
             stream.write(json_lines(entries))
         return mark
 

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from streamdet.core.batch import Layout
 from streamdet.core.errors import ConfigError, StreamdetError, suggest
 
 MAX_TITLE_LINES = 1000
@@ -17,7 +18,10 @@ _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){
 
 
 class MissingColumn(ConfigError):
-    pass
+    header: Sequence[str] = ()
+
+    def lacks_any(self, names: Iterable[str]) -> bool:
+        return not set(map(_plain, names)) <= set(map(_plain, self.header))
 
 
 class Header(NamedTuple):
@@ -36,7 +40,7 @@ def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | Non
     plain = {_plain(name) for name in wanted}
     numbered = all(name.isdecimal() for name in wanted)
     if numbered and (guessed := _guess(lines, final)):
-        if plain <= set(map(_plain, guessed.names)):
+        if not guessed.end or plain <= set(map(_plain, guessed.names)):
             return guessed
     elif not wanted:
         return None
@@ -92,12 +96,18 @@ def _guess_with(
     for row, (line, cells) in enumerate(rows[: min(MAX_TITLE_LINES, len(rows) - 1)]):
         # A table's index is often saved under a blank heading.
         full = sum(map(bool, cells)) + (not cells[0] and len(cells) == width > 1) >= filled
-        if full and not values[row] & valued and values[row + 1] & valued:
+        below = range(row + 1, min(row + 4, len(rows)))  # a row of units may lie between
+        after = next((n for n in below if values[n] & valued or _is_wordy(rows[n][1], filled)), row)
+        if full and not values[row] & valued and values[after] & valued:
             return (True, other, filled), Header(cells, separator, line.end())
         if all(valued <= found for found in values[row : row + 20]):
             break
     numbers = [str(place + 1) for place in range(width)]
     return (False, other, filled), Header(numbers, separator, 0)
+
+
+def _is_wordy(cells: list[str], filled: int) -> bool:
+    return 3 * sum(any(map(str.isalpha, cell)) for cell in cells) > 2 * filled
 
 
 def _cells(line: re.Match[bytes], separator: str) -> list[str]:
@@ -111,17 +121,21 @@ def column_index(name: str, header: Sequence[str]) -> int:
         place for place, column in enumerate(header) if _plain(column) == _plain(name)
     ]
     if not places:
-        raise MissingColumn(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
+        error = MissingColumn(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
+        error.header = header
+        raise error
     if len(places) > 1:
         raise StreamdetError(f"{len(places)} columns are named {name!r}; rename all but one")
     return places[0]
 
 
-def column_places(names: Sequence[str], header: Sequence[str], others: bool) -> dict[str, int]:
-    """Where the named fields are; with `others`, also each other column that has a name."""
+def column_places(layout: Layout, header: Sequence[str]) -> dict[str, int]:
+    """Where the layout's fields are; with `others`, also each other column that has a name."""
+    present = set(map(_plain, header))
+    names = (name for name in layout.names if name in layout.needed or _plain(name) in present)
     places = {name: column_index(name, header) for name in names}
     taken = set(places.values())
-    for place, name in enumerate(header) if others else ():
+    for place, name in enumerate(header) if layout.others else ():
         if name and place not in taken:
             places.setdefault(name, place)
     return places

@@ -16,11 +16,11 @@ class CsvParser:
     def __init__(self, layout: Layout, header: Sequence[str] = (), separator: str = ",") -> None:
         """Given a header, it starts in the middle of a file."""
         self.line = 1
-        self._names, self._others = layout.names, layout.others
+        self._layout, self._names = layout, layout.names
         self._take_header(header, separator)
 
     def _take_header(self, header: Sequence[str], separator: str) -> None:
-        places = column_places(self._names, header, self._others) if header else {}
+        places = column_places(self._layout, header) if header else {}
         self.header, self.separator = list(header), separator
         self._places = {name: str(place) for name, place in places.items()}
 
@@ -75,7 +75,7 @@ class CsvParser:
 
     def _read_header(self, data: bytes, final: bool) -> int:
         """Returns the bytes up to its end."""
-        if not (header := find_header(data, self._names, final)):
+        if not (header := find_header(data, self._layout.needed, final)):
             return 0
         self._take_header(header.names, header.separator)
         self.line = len(data[: header.end].splitlines()) + 1

@@ -55,7 +55,7 @@ def decode(
             bad &= ~blank.fill_null(True).to_numpy(zero_copy_only=False)
         reject(name, bad, f"is not a finite number{hint}")
     for name in layout.texts:
-        raw = rows.columns[name]
+        raw = rows.columns[name] if name in rows.columns else pa.nulls(count)
         columns[f"text:{name}"] = text = as_text(raw)
         if text.null_count > raw.null_count:
             lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())

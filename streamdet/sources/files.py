@@ -49,6 +49,7 @@ class Files:
         # Parsing holds a few dozen times a piece's size.
         self._piece_bytes = min(_PIECE_BYTES, memory // 64) if memory else _PIECE_BYTES
         self._paths, self._layout, self._encoding = paths, layout, encoding
+        self._memory = memory
         self._opener = opener or Opener()
         self.spelling = Spelling.of(layout)  # of the table that is being read
         self.origins: list[Origin] = []
@@ -91,7 +92,15 @@ class Files:
                                 rows, self._layout, spelling, self.origins, len(self.origins) - 1
                             )
                 except MissingColumn as error:
-                    refusal = refusal or error
+                    time, refusal = self._layout.time, refusal or error
+                    if (
+                        len(tables) > 1
+                        and time
+                        and not error.lacks_any([time, *self._layout.numbers])
+                    ):
+                        raise ConfigError(
+                            f"{origin.path.removeprefix(name + '#')}: {error}"
+                        ) from None
                     if len(tables) > 1:
                         log.warning("%s is left out: %s", origin.path, error)
             if refusal and not read_any:
@@ -118,10 +127,12 @@ class Files:
         if magic.startswith(PARQUET):
             from streamdet.sources.parquet_parser import parse_parquet  # slow to import
 
-            return [(Origin(name, "row"), parse_parquet(seekable, self._layout))]
+            return [(Origin(name, "row"), parse_parquet(seekable, self._layout, self._memory))]
         from streamdet.sources.workbook import sheets_of
 
-        sheets = sheets_of(seekable, "," if self._layout.decimal == "," else ".")
+        sheets = sheets_of(
+            seekable, "." if self._layout.decimal == "plain" else self._layout.decimal
+        )
         return [
             (Origin(f"{name}#{sheet}" if len(sheets) > 1 else name, "row"), self._parse_text(text))
             for sheet, text in sheets

@@ -1,4 +1,4 @@
-"""Reads all partitions of a topic. It joins no group: the checkpoint's offsets are the truth."""
+"""Reads a topic, or a shard of it. It joins no group: the stored offsets are the truth."""
 
 import logging
 import time
@@ -96,6 +96,14 @@ class KafkaSource:
         return TopicPartition(self._source.topic, number)
 
     def _connect(self) -> KafkaConsumer:
+        for number, (offset, shard) in self._watch.handed_over.items():
+            if self._positions.get(number, {"next": -1})["next"] < offset:
+                raise StreamdetError(
+                    f"{shard} has read partition {number} further than the state here, so alerts "
+                    f"would repeat; move its folder partition-{number} here, or set another "
+                    "source.group to start afresh"
+                )
+        self._watch.handed_over = {}
         client = self._client = open_consumer(self._source)
         partitions = [self._partition(number) for number in sorted(self._watch.ends)]
         client.assign(partitions)

@@ -22,7 +22,7 @@ class TopicHistory:
     ) -> None:
         if since:
             parse_time("--from", since)
-        self._source = replace(source, group=None, start=since or "earliest")
+        self._source = replace(source, group=None, shard=None, start=since or "earliest")
         self._layout, self._until = layout, parse_time("--until", until) if until else None
         self.share_read: float | None = None
 

@@ -55,14 +55,26 @@ class TopicWatch:
         self.was_missing = False
         self.final = False  # nothing past the ends is wanted
         self.to_commit: dict[int, int] = {}
+        self.handed_over: dict[int, tuple[int, str]] = {}  # how far another shard got, and which
         self._committed: dict[int, int] = {}
+        self._signature = f"shard {source.shard}" if source.shard else ""
 
     def refresh(self) -> None:
         try:
             client = self._client or self._connect()
             client.end_offsets(list(client.assignment()), TIMEOUT_MS)
             numbers = client.partitions_for_topic(self._source.topic)
-            partitions = [TopicPartition(self._source.topic, number) for number in numbers]
+            partitions = [
+                TopicPartition(self._source.topic, number)
+                for number in numbers
+                if self._source.reads(number)
+            ]
+            if not partitions:
+                raise StreamdetError(
+                    f"the topic has only {len(numbers)} partitions, and none for this shard"
+                )
+            if self._source.shard and self._source.group and not self.ends:
+                self._find_handovers(client, partitions)
             ends = client.end_offsets(partitions, TIMEOUT_MS)
             self.ends = {partition.partition: end for partition, end in ends.items()}
             self.problem = None
@@ -88,6 +100,16 @@ class TopicWatch:
             ) from None
         return client
 
+    def _find_handovers(self, client: KafkaConsumer, partitions: list[TopicPartition]) -> None:
+        for partition in partitions:
+            commit = client.committed(partition, metadata=True, timeout_ms=TIMEOUT_MS)
+            if (
+                commit
+                and commit.metadata.startswith("shard ")
+                and commit.metadata != self._signature
+            ):
+                self.handed_over[partition.partition] = commit.offset, commit.metadata
+
     def end_at(self, moment: int) -> None:
         """Lower the ends to the first messages stamped at or after `moment`."""
         ends = {
@@ -98,7 +120,7 @@ class TopicWatch:
         }
 
     def commit(self) -> None:
-        """Only lag tools read these, so a failure is no more than a warning."""
+        """Nothing is lost without these, so a failure is no more than a warning."""
         offsets = self.to_commit
         if self._client and self._source.group and offsets != self._committed:
             self._committed = offsets
@@ -106,7 +128,7 @@ class TopicWatch:
                 self._client.commit(
                     {
                         TopicPartition(self._source.topic, number): OffsetAndMetadata(
-                            offset, "", -1
+                            offset, self._signature, -1
                         )
                         for number, offset in offsets.items()
                     },

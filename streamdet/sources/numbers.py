@@ -18,7 +18,8 @@ def _pattern(decimal: str) -> str:
     digits = rf"(?:(?:{grouped}|\d+)(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?"
     amount = rf"(?:{_CURRENCY}{_SPACE}*{digits}|{digits}(?:{_SPACE}*{_CURRENCY})?)"
     sign = r"[-+\x{2212}]"
-    signed = rf"{sign}?{_SPACE}*{amount}|{_CURRENCY}{_SPACE}*{sign}{digits}|{amount}-|\({amount}\)"
+    after = rf"{amount}(?:-|{_SPACE}*(?:CR|DR|Cr|Dr))"  # a credit is negative
+    signed = rf"{sign}?{_SPACE}*{amount}|{_CURRENCY}{_SPACE}*{sign}{digits}|{after}|\({amount}\)"
     return rf"^{_SPACE}*(?:{signed}){_SPACE}*$"
 
 
@@ -40,7 +41,9 @@ def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
         marked = pc.match_substring_regex(text, r"[^-+.\deE\s]")
         text, decimal = pc.if_else(marked, None, text), "."
     text = pc.if_else(pc.match_substring_regex(text, _pattern(decimal)), text, None)
-    negative = pc.match_substring_regex(text, r"^\D*[-(\x{2212}]|-\s*$").fill_null(False)
+    negative = pc.match_substring_regex(text, r"^\D*[-(\x{2212}]|(?:-|[\d\s]C[Rr])\s*$").fill_null(
+        False
+    )
     text = pc.replace_substring_regex(text, r"^[^\d.,]+|\D+$", "")
     text = pc.replace_substring_regex(text, rf"[^-\deE{decimal}]", "")
     sizes = _floats(pc.replace_substring(text, ",", ".").cast(pa.float64()))

@@ -1,5 +1,6 @@
 """Parquet: reads only the named columns, a batch at a time."""
 
+import logging
 from collections.abc import Iterator
 from typing import IO
 
@@ -11,19 +12,29 @@ from streamdet.core.batch import Layout
 from streamdet.sources.csv_header import column_places
 from streamdet.sources.raw import RawRows
 
+_BYTES_PER_COLUMN = 8 << 20  # a page and a dictionary, packed and not
 
-def parse_parquet(file: IO[bytes], layout: Layout) -> Iterator[RawRows]:
+log = logging.getLogger(__name__)
+
+
+def parse_parquet(file: IO[bytes], layout: Layout, memory: int | None) -> Iterator[RawRows]:
     """Rows are numbered from 1."""
-    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
     leaves = [parquet.schema.column(index).path for index in range(len(parquet.schema))]
     known = list(dict.fromkeys([*parquet.schema_arrow.names, *leaves]))
     paths = {
         name: known[place]
-        for name, place in column_places(layout.names, known, layout.others).items()
+        for name, place in column_places(layout, known).items()
         if name in layout.names or (name in leaves and _is_single(parquet, leaves.index(name)))
     }
-    row = 1
-    for batch in parquet.iter_batches(columns=list(dict.fromkeys(paths.values()))):
+    most = max(len(layout.names), memory // _BYTES_PER_COLUMN) if memory else len(paths)
+    if len(paths) > most:
+        log.warning("--memory leaves room for only %d of the file's %d columns", most, len(paths))
+        paths = dict(list(paths.items())[:most])
+    rows, row = max(1024, min(65_536, (memory or 1 << 40) // 512 // max(len(paths), 1))), 1
+    for batch in parquet.iter_batches(
+        rows, use_threads=not memory, columns=list(dict.fromkeys(paths.values()))
+    ):
         columns = {}
         for name, path in paths.items():
             first, *inner = [path] if path in batch.schema.names else path.split(".")

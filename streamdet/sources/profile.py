@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats
 from streamdet.core.batch import Batch
+from streamdet.core.masking import CANDIDATE, mask_cards
+from streamdet.sources import vocabulary
 from streamdet.sources.numbers import read_numbers
 from streamdet.sources.times import NO_TIME, read_times, time_formats
 
@@ -53,12 +55,22 @@ class Column:
         return bool(matching > _MOST * len(self._probes))
 
     @property
+    def is_label(self) -> bool:
+        return vocabulary.weight(self.words, vocabulary.LABEL) > 0 and self.distinct <= 10
+
+    @cached_property
+    def card_share(self) -> float:
+        """Of the values that are long enough, those with a card's check digit: 0.1 by chance."""
+        long = self.values.filter(pc.match_substring_regex(self.values, CANDIDATE))[:_PROBES]
+        return sum(mask_cards(text) != text for text in long.to_pylist()) / max(len(long), 1)
+
+    @property
     def is_garbled(self) -> bool:
         return bool(pc.match_substring(self.values, "\ufffd").true_count) or "\ufffd" in self.name
 
 
 def profile(batches: Iterable[Batch]) -> tuple[list[Column], bool]:
-    """The columns of the longest of the first tables, and whether that was all of the input."""
+    """The columns of the likeliest of the first tables, and whether that was all of the input."""
     tables: dict[tuple[str, ...], list[Batch]] = {}
     rows = 0
     for batch in batches:
@@ -68,7 +80,10 @@ def profile(batches: Iterable[Batch]) -> tuple[list[Column], bool]:
         )
         if rows >= _SAMPLE_ROWS:
             break
-    if not tables:
-        return [], True
-    sample = Batch.join(max(tables.values(), key=lambda parts: sum(map(len, parts))))
-    return [Column(name, sample.other_texts(name)) for name in sample.others], rows < _SAMPLE_ROWS
+    samples = sorted(map(Batch.join, tables.values()), key=len, reverse=True)
+    options = [[Column(name, each.other_texts(name)) for name in each.others] for each in samples]
+    # Transactions have dates, and a sheet that sums them up mostly has none.
+    dated = (
+        columns for columns in options if len(options) == 1 or any(c.is_dates for c in columns)
+    )
+    return next(dated, options[0] if options else []), rows < _SAMPLE_ROWS

@@ -28,23 +28,32 @@ def _weights(*groups: tuple[float, str]) -> dict[str, float]:
 
 _CODES = "id no nr num number code ref reference key index zip postcode mcc phone"
 
-TRANSACTION = {"transaction", "trans", "txn", "tx", "trx", "payment", "order", "event", "record"}
+TRANSACTION = {
+    *("transaction", "trans", "txn", "tx", "trx", "payment", "order", "event", "record"),
+    *("purchase", "opération", "operation", "operación", "buchungstag"),
+}
+PAID = {"original", "orig", "foreign", "local", "source"}
+BILLED = {"billing", "billed", "converted", "settlement", "settled", "base", "home"}
+WITH_OR_WITHOUT = {"excl", "ex", "exc", "excluding", "incl", "inc", "including", "inkl", "before"}
 LABEL = _weights((1, "fraud class label target chargeback anomaly outlier laundering"))
 TIME = _weights(
-    (
-        2,
-        "time timestamp ts date datetime dt datum fecha zeit data created epoch at when",
-    ),
+    (2, "time timestamp ts date datetime dt datum fecha zeit data created epoch at when"),
     (2, "buchungstag occurred"),
-    (-2, "posted post posting settled settlement clearing value valuta updated modified statement"),
-    (-10, "birth dob born expiry expires expiration due opened open signup since days hours id"),
+    (-3, "posted post posting settled settlement clearing value valuta valeur wertstellung"),
+    (-4, "updated modified statement load loaded import imported export extract report"),
+    (-10, "birth dob born expiry expires expiration due opened open signup since issue issued"),
+    (-10, "days hours id"),
 )
 CLOCK = _weights((1, "time timestamp ts dt seconds"), (-1, "hour day days month year of local"))
 AMOUNT = _weights(
     (4, "amount amt betrag montant importe importo bedrag belopp beloeb kwota monto valor"),
-    (3, "total spend spent paid gross sum summe umsatz charge expenditure"),
-    (2, "value price cost net debit withdrawal payment purchase sales revenue preis prix cents"),
-    (-1.5, "vat tax fee fees tip discount unit credit refund avg average mean max min previous"),
+    (3, "total spend spent paid gross brutto ttc sum summe umsatz charge expenditure"),
+    (2, "value price cost net netto debit withdrawal payment purchase sales revenue preis prix"),
+    (2, "cents out débit soll"),
+    (-0.75, "original orig foreign credit in"),
+    (-3.5, "vat tax gst tva iva btw mwst ust steuer fee fees gebühr tip discount commission"),
+    (-3.5, "shipping handling insurance versicherung refund refunded cashback interest"),
+    (-2.5, "unit avg average mean max min previous"),
     (-10, f"{_CODES} count qty quantity balance saldo limit rate date time year month day hour"),
     (-10, "type status method flag lat lon lng long latitude longitude age pop score version"),
 )
@@ -52,9 +61,11 @@ ENTITY = _weights(
     (4, "card pan cc karte carte tarjeta cardholder"),
     (3, "customer cust client account acct user kunde konto cliente iban wallet"),
     (2, "holder member payer sender buyer employee nameorig originator"),
+    (-1.5, "last suffix name"),
     (-10, "type brand scheme network present country city state zip age gender status limit level"),
     (-10, "balance date merchant acceptor expiry bin issuer class category currency entry mode"),
     (-10, "code description desc agent segment transaction supplier vendor to dest receiver"),
+    (-10, "gl l ledger nominal expense"),
 )
 ID = _weights(
     (2, "id uuid guid uniqueref transactionid txid txnid"),

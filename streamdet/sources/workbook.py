@@ -2,21 +2,26 @@
 
 import csv
 import io
+import logging
+import re
 import zipfile
 from collections.abc import Iterator
 from datetime import date
 from itertools import islice
 from typing import IO
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from streamdet.core.errors import StreamdetError
+from streamdet.core.errors import StreamdetError, quote
 
 MAX_UNPACKED_BYTES = 2 << 30
 _ROWS_AT_ONCE = 20_000
+_TYPED_AMOUNT = re.compile(r"\W*[\d.,\s]*\d([.,])\d\d\W*")
+
+log = logging.getLogger(__name__)
 
 
-def sheets_of(file: IO[bytes], decimal: str) -> list[tuple[str, Iterator[bytes]]]:
+def sheets_of(file: IO[bytes], decimal: str | None) -> list[tuple[str, Iterator[bytes]]]:
     """The names and text of the sheets that are not empty. Numbers get the mark `decimal`."""
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
@@ -28,12 +33,29 @@ def sheets_of(file: IO[bytes], decimal: str) -> list[tuple[str, Iterator[bytes]]
     file.seek(0)
     try:
         book = CalamineWorkbook.from_filelike(file)
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+        sheets = []
+        for each in book.sheets_metadata:
+            if each.visible == SheetVisibleEnum.Visible:
+                sheets.append(book.get_sheet_by_name(each.name))
+            else:
+                log.warning("the hidden sheet %s is left out", quote(each.name))
     except CalamineError as error:
         raise StreamdetError(
             f"this is no workbook that can be read ({error}); unpack it, or save it as CSV"
         ) from None
-    return [(sheet.name, _as_csv(sheet, decimal)) for sheet in sheets if sheet.height]
+    return [
+        (sheet.name, _as_csv(sheet, decimal or _typed_mark(sheet)))
+        for sheet in sheets
+        if sheet.height
+    ]
+
+
+def _typed_mark(sheet: CalamineSheet) -> str:
+    """The decimal mark of the amounts that were typed in as text, which true numbers must share."""
+    cells = (cell for row in islice(sheet.iter_rows(), _ROWS_AT_ONCE // 10) for cell in row)
+    typed = (_TYPED_AMOUNT.fullmatch(cell[:40]) for cell in cells if isinstance(cell, str))
+    marks = [found[1] for found in typed if found]
+    return max(".,", key=marks.count)
 
 
 def _as_csv(sheet: CalamineSheet, decimal: str) -> Iterator[bytes]:

@@ -29,6 +29,7 @@ CREATE TABLE events (
     number INTEGER PRIMARY KEY AUTOINCREMENT, type TEXT NOT NULL, stamp INTEGER NOT NULL,
     key TEXT, body BLOB NOT NULL
 );
+CREATE INDEX events_by_time ON events (type, stamp);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

@@ -58,5 +58,18 @@ class Journal:
         )
         return [body for (body,) in self._database.run(query, text)]
 
+    def latest(self, text: str, most: int) -> list[Entry]:
+        """The newest alerts, suppressed or not, that have this text in any letter case."""
+        query = (
+            "SELECT type, stamp, key, body FROM events NOT INDEXED WHERE type IN ('alert', "
+            "'suppressed') AND instr(lower(CAST(body AS TEXT)), lower(?)) "
+            "ORDER BY number DESC LIMIT ?"
+        )
+        return list(map(Entry._make, self._database.run(query, text, most)))
+
+    def alert_stamps(self, most: int) -> list[int]:
+        query = "SELECT stamp FROM events WHERE type = 'alert' ORDER BY stamp DESC LIMIT ?"
+        return [stamp for (stamp,) in self._database.run(query, most)]
+
     def drop_through(self, number: int) -> None:
         self._database.run("DELETE FROM events WHERE number <= ?", number)

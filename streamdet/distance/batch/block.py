@@ -5,8 +5,9 @@ import numpy as np
 from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.cores import on_all_cores
 from streamdet.core.hints import natural
-from streamdet.core.jit import kernel
-from streamdet.core.metric import covers
+from streamdet.core.jit import inline, kernel
+from streamdet.core.lanes import LANES, at_most, first_lane, splat
+from streamdet.core.metric import covered, covers, squared_gaps
 from streamdet.distance.cells import Cells, empty_cells, insert, place
 from streamdet.distance.counting import count_neighbours
 from streamdet.distance.partition import fit_partition, locate
@@ -14,27 +15,30 @@ from streamdet.distance.records import HOMELESS
 
 _LEAST_SHARE = 20_000  # points that are worth a thread, when each costs a few nanoseconds
 _LEAST_SEARCHES = 500
+_MANY = 400
 
 
 def block_bytes(dimensions: int) -> int:
     """At most what one point takes while a block is built and searched, the point included."""
-    return 24 * dimensions + 48
+    return 25 * dimensions + 48
 
 
 class Block:
-    def __init__(self, points: Floats, radius: float) -> None:
-        self._limit, self._size = radius * radius, len(points)
-        self._tree, count = fit_partition(points, self._limit)
+    def __init__(self, points: Floats, radius: float, wanted: int) -> None:
+        self._limit, self._size, self._wanted = radius * radius, len(points), wanted
+        # Many neighbours are best counted a small cell at a time.
+        self._tree, count = fit_partition(points, self._limit / (25 if wanted > _MANY else 1))
         self._homes = self._locate(points)
         self._cells = empty_cells(count, len(points), points.shape[1])
-        self._sizes = np.zeros(count, np.int64)
+        self._sizes = np.zeros(len(self._cells.boxes) * LANES, np.int64)
         _fill(self._cells, points, self._homes, self._sizes)
 
-    def count(self, points: Floats, counts: Ints, wanted: int, *, own: bool = False) -> None:
+    def count(self, points: Floats, counts: Ints, *, own: bool = False) -> None:
         """Add each point's neighbours here to `counts`, which stay exact while below `wanted`.
 
         `own` says that these are the block's own points.
         """
+        wanted = self._wanted
         homes = self._homes if own else self._locate(points)
         _count_crowds(self._cells, self._sizes, points, homes, self._limit, wanted, counts)
         rows = np.flatnonzero(counts < wanted)
@@ -44,9 +48,11 @@ class Block:
 
         def search(part: Ints) -> None:
             cells = self._cells._replace(counters=np.zeros(16, np.int64))  # one for each thread
+            if wanted > _MANY:
+                _count_cells(cells, self._sizes, points, homes, part, self._limit, wanted, counts)
             _search(cells, self._size, points, homes, part, self._limit, wanted, counts)
 
-        on_all_cores(search, rows, _LEAST_SEARCHES)
+        on_all_cores(search, rows, max(4, _LEAST_SEARCHES * _MANY // max(wanted, _MANY)))
 
     def _locate(self, points: Floats) -> Int32s:
         homes = np.full(len(points), HOMELESS, np.int32)
@@ -87,6 +93,43 @@ def _count_crowds(
 
 
 @kernel
+def _count_cells(
+    cells: Cells,
+    sizes: Ints,
+    points: Floats,
+    homes: Int32s,
+    rows: Ints,
+    limit: float,
+    wanted: int,
+    counts: Ints,
+) -> None:
+    """Settle the points that have enough in the cells that lie wholly within their radius."""
+    for row in rows:
+        point, (home, _) = points[row], place(homes[row])
+        found = counts[row] + _in_covered(cells, sizes, home, point, limit)
+        for step in range(len(cells.districts)):
+            region = (home // LANES + step) % len(cells.districts)
+            near = at_most(squared_gaps(cells.districts, region, point), splat(limit))
+            while near and found < wanted:
+                district = region * LANES + first_lane(near)
+                near &= near - 1
+                if district != home and district < len(cells.boxes):
+                    found += _in_covered(cells, sizes, district, point, limit)
+            if found >= wanted:
+                counts[row] = wanted
+                break
+
+
+@inline
+def _in_covered(cells: Cells, sizes: Ints, district: int, point: Floats, limit: float) -> int:
+    inside, found = covered(cells.boxes, district, point, limit), 0
+    while inside:
+        found += sizes[natural(district * LANES + first_lane(inside))]
+        inside &= inside - 1
+    return found
+
+
+@kernel
 def _search(
     cells: Cells,
     size: int,
@@ -100,6 +143,8 @@ def _search(
     first = min(size, 0)  # not a literal, for which the search would be compiled again
     for row in rows:
         short = wanted - counts[row]
+        if short <= 0:
+            continue
         counts[row] += count_neighbours(cells, homes[row], points[row], limit, first, size, short)[
             0
         ]

@@ -2,12 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from streamdet.distance.batch.find_all_outs import DoesNotFit, find_all_outs_d, find_all_outs_m
 from streamdet.distance.batch.nested_loop import nested_loop, pages_per_block
 from streamdet.distance.batch.suspects import Outliers, in_row_order
-from streamdet.distance.colours import CellGrid, layers_for
+from streamdet.distance.colours import YELLOW, CellGrid
 from streamdet.distance.lattice import MAX_GRID_DIMENSIONS
 from streamdet.storage.paged_table import PagedTable
 
@@ -15,8 +13,8 @@ Algorithm = Literal["auto", "cell", "cell-disk", "nested-loop"]
 
 # In memory, NL's own cells beat the paper's grid above this, and tie with it there.
 _CELL_DIMENSIONS = 3
-_SAMPLE = 32_768
-_LEAST_CROWD = 8
+_SAMPLE = 16_384
+_MOST_UNDECIDED = 0.1
 
 
 class Scanned(NamedTuple):
@@ -36,7 +34,7 @@ def find_outliers(
     if table.dimensions > _CELL_DIMENSIONS:
         why = f"the table fits in memory, and {table.dimensions} columns make too many cells"
     elif not _is_crowded(table, radius, needed):
-        why = "the table fits in memory, and its cells hold too few rows for counts to settle them"
+        why = "the table fits in memory, and counts of cells would leave too many rows undecided"
     else:
         why = "the table fits in memory, and most rows lie in crowded cells"
         return _with_fallback("cell", why, table, radius, needed, memory)
@@ -74,13 +72,12 @@ def _run(
 
 
 def _is_crowded(table: PagedTable, radius: float, needed: int) -> bool:
-    """Whether, by a sample, a row's cell and first layer hold well over M others."""
-    if not table.rows:
-        return False
+    """Whether, by a sample, nearly all rows lie in red and pink cells."""
     step = max(16, table.rows // _SAMPLE)
-    grid = CellGrid(radius, table.dimensions)
-    counts = np.bincount(grid.add(table.sample(step)))
-    mates = float((counts * (counts - 1)).sum() / counts.sum()) * step
-    # The mean hides the thin fringes, and each further column widens them.
-    enough = 2 * needed * (1 if table.dimensions < _CELL_DIMENSIONS else 32)
-    return mates >= _LEAST_CROWD and mates * layers_for(table.dimensions).in_l1 > enough
+    if table.rows < step:
+        return False
+    grid = CellGrid(radius, table.dimensions, yellow=False)
+    grid.add(table.sample(step))
+    grid.colour(max(1, round(needed / step)))
+    _, counts, colours = grid.cells()
+    return bool(counts[colours >= YELLOW].sum() < _MOST_UNDECIDED * counts.sum())

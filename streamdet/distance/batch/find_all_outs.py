@@ -1,8 +1,8 @@
 """Knorr and Ng's cell algorithms: FindAllOutsM for a table in memory, FindAllOutsD for one on disk.
 
 Rows in red and pink cells are inliers. The others, the residents, are compared with each other and
-then with the red and pink rows that lie within their reach. Yellow rows are known to be outliers,
-but go the same way, because the result gives their neighbour counts.
+then with the red and pink rows that lie within their reach. The result gives each outlier's
+neighbour count, so yellow rows go the way of white ones, and the two need not be told apart.
 """
 
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,10 @@ def find_all_outs_m(table: PagedTable, radius: float, needed: int, memory: int) 
     held = rows * (8 * dimensions + 8 + block_bytes(dimensions))
     if held > memory:
         raise DoesNotFit("the table", held + rows * _worst_bytes(dimensions) + _LEAST_GRID_BYTES)
-    points, grid = table.read(0, table.pages), CellGrid(radius, dimensions, memory - held)
+    points, grid = (
+        table.read(0, table.pages),
+        CellGrid(radius, dimensions, memory - held, yellow=False),
+    )
     cell_of = np.empty(rows, np.int32)
     for start in range(0, rows, table.page_rows):
         page = slice(start, start + table.page_rows)
@@ -64,7 +67,10 @@ def find_all_outs_d(table: PagedTable, radius: float, needed: int, memory: int) 
 
 def _map_to_cells(table: PagedTable, radius: float, memory: int) -> tuple[CellGrid, Ints]:
     """The grid, and for each of its cells a bit for each zone of pages that has a row in it."""
-    grid, zones = CellGrid(radius, table.dimensions, memory * 0.9), np.zeros(0, np.int64)
+    grid, zones = (
+        CellGrid(radius, table.dimensions, memory * 0.9, yellow=False),
+        np.zeros(0, np.int64),
+    )
     for page in range(table.pages):
         cell_of = _add(grid, table.read(page), table, 0)
         if len(grid) > len(zones):
@@ -101,25 +107,25 @@ def _residents(grid: CellGrid, needed: int, memory: int, held: int) -> Bools:
 
 
 def _among_themselves(suspects: Suspects, radius: float, needed: int) -> Suspects:
-    Block(suspects.points, radius).count(suspects.points, suspects.counts, needed + 1, own=True)
+    Block(suspects.points, radius, needed + 1).count(suspects.points, suspects.counts, own=True)
     return suspects.only(suspects.counts <= needed)
 
 
 def _within_reach(grid: CellGrid, cells: Bools, suspects: Suspects, radius: float) -> Bools:
     """Those of these cells that may hold a neighbour of a suspect."""
-    near, block = np.zeros_like(cells), Block(suspects.points, _REACH * radius)
+    near, block = np.zeros_like(cells), Block(suspects.points, _REACH * radius, 1)
     indices = grid.cells()[0]
     for first in range(0, len(cells), _CELLS_AT_ONCE):
         chosen = first + np.flatnonzero(cells[first : first + _CELLS_AT_ONCE])
         found = np.zeros(len(chosen), np.int64)
-        block.count((indices[chosen] + 0.5) * grid.side, found, 1)
+        block.count((indices[chosen] + 0.5) * grid.side, found)
         near[chosen] = found > 0
     return near
 
 
 def _against(suspects: Suspects, buffers: Iterable[Floats], radius: float, needed: int) -> Suspects:
     for points in buffers:
-        Block(points, radius).count(suspects.points, suspects.counts, needed + 1)
+        Block(points, radius, needed + 1).count(suspects.points, suspects.counts)
         suspects = suspects.only(suspects.counts <= needed)
         del points
         if not len(suspects.rows):

@@ -37,18 +37,18 @@ def nested_loop(table: PagedTable, radius: float, needed: int, block_pages: int)
     while len(turns) or waiting.any():
         number = _next_block(waiting, met < turns[0] if len(turns) else waiting)
         points = table.read(number * block_pages, block_pages)
-        block = Block(points, radius)
+        block = Block(points, radius, wanted)
         strangers = int(np.searchsorted(turns, met[number], side="right"))
-        block.count(suspects.points[strangers:], suspects.counts[strangers:], wanted)
+        block.count(suspects.points[strangers:], suspects.counts[strangers:])
         met[number] = turn
         suspects, turns = _thin_out(suspects, turns, wanted, int(met.min()), found)
         if waiting[number] and 2 * len(turns) <= block_rows:
             turn += 1
             fresh = Suspects.among(number * block_rows + np.arange(len(points)), points)
-            block.count(points, fresh.counts, wanted, own=True)
+            block.count(points, fresh.counts, own=True)
             fresh = fresh.only(fresh.counts < wanted)
             if first:
-                first[1].count(fresh.points, fresh.counts, wanted)
+                first[1].count(fresh.points, fresh.counts)
                 met[first[0]] = turn
             first, waiting[number], met[number] = (number, block), False, turn
             suspects = Suspects.join([suspects, fresh])

@@ -1,0 +1,74 @@
+groups:
+  - name: streamdet
+    rules:
+      - alert: StreamdetDown
+        expr: up{job="streamdet"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: The daemon does not answer.}
+
+      - alert: StreamdetStalled
+        expr: >-
+          streamdet_source_up == 0
+          or (streamdet_source_lag > 0 and sum without (outcome) (increase(streamdet_records_total[5m])) == 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: Records are not being read. /readyz and the log say why.}
+
+      - alert: StreamdetLagging
+        expr: >-
+          streamdet_source_lag > 10000 and streamdet_source_lag > streamdet_source_lag offset 10m
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: The backlog keeps growing. Add cores or shards.}
+
+      - alert: StreamdetRejectsRising
+        expr: >-
+          sum without (outcome) (rate(streamdet_records_total{outcome="rejected"}[10m]))
+          > 0.01 * sum without (outcome) (rate(streamdet_records_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Over 1% of records cannot be read. The log has the first reason.}
+
+      - alert: StreamdetSinkFailing
+        expr: increase(streamdet_sink_errors_total[5m]) > 0 and streamdet_sink_backlog_events > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The sink {{ $labels.sink }} fails. Its events wait in the journal."}
+
+      - alert: StreamdetAuditMismatch
+        expr: increase(streamdet_audit_mismatches_total[1h]) > 0
+        labels: {severity: critical}
+        annotations: {summary: An audit disagreed with the live grid. Recent alerts may be wrong.}
+
+      - alert: StreamdetDrift
+        expr: streamdet_drift_ratio > 3
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.feature }} has moved threefold. Relearn if that is to stay."}
+
+      - alert: StreamdetAlertStorm
+        expr: >-
+          sum without (detector) (increase(streamdet_alerts_total[10m])) > 50
+          and sum without (detector) (increase(streamdet_alerts_total[10m]))
+          > 0.1 * sum without (outcome) (increase(streamdet_records_total{outcome="accepted"}[10m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: Over a tenth of the records alert. This is an attack or a change of unit.}
+
+      # At the last day's share of alerts, the last two hours' records should have raised twenty.
+      - alert: StreamdetUnusualSilence
+        expr: >-
+          sum without (detector) (increase(streamdet_alerts_total[2h])) == 0
+          and sum without (outcome) (increase(streamdet_records_total{outcome="accepted"}[2h]))
+          * sum without (detector) (increase(streamdet_alerts_total[1d]))
+          / sum without (outcome) (increase(streamdet_records_total{outcome="accepted"}[1d])) > 20
+        labels: {severity: warning}
+        annotations: {summary: Records come but nothing alerts. A unit may have changed.}
+
+      - alert: StreamdetNoTraffic
+        expr: >-
+          sum without (outcome) (increase(streamdet_records_total[30m])) == 0
+          and sum without (outcome) (increase(streamdet_records_total[30m] offset 1d)) > 100
+        labels: {severity: warning}
+        annotations: {summary: No record has come for half an hour. Yesterday many did.}

@@ -1,0 +1,1 @@
+"""The live page and the reports, built from the same parts."""

@@ -1,0 +1,150 @@
+"""Shards of a topic, and a scan on a Dask cluster."""
+
+import json
+import logging
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import streams
+from daemons import SETTINGS, messages, traffic
+from support import command
+from test_batch import brute_force, listed
+from test_scan import RULE, table_text
+
+from streamdet.distance.batch.shared_out import shared_out
+from streamdet.sinks.file import FileOutlet
+from streamdet.storage.journal import Entry
+from streamdet.storage.paged_table import ArrayTable
+
+BY_PARTITION = (
+    SETTINGS.replace("[window]", '[window]\nscope = "partition"') + "[lof]\nneighbors = 10\n"
+)
+PARTITIONS = tuple(range(6))
+
+
+def alert_ids(*daemons):
+    return sorted(e["id"] for daemon in daemons for e in daemon.events() if e["type"] == "alert")
+
+
+def settled(daemon, count):
+    daemon.until_read(count).until(lambda: not daemon.metrics()["lof_waiting_slides"])
+    return daemon.until_read(count)
+
+
+def test_shards_through_a_kill_and_a_new_split_give_one_daemons_alerts(daemons, broker):
+    topic, values = broker.topic(6), messages(traffic(18_000))
+    values[7000] = b"garbage"
+
+    def shard(daemon, share):
+        source = broker.config(topic) + (f'shard = "{share}"\ngroup = "{topic}"\n' if share else "")
+        daemon.configure(source, settings=BY_PARTITION)
+        return daemon.start()
+
+    three = [shard(daemons(), f"{number}/3") for number in (1, 2, 3)]
+    broker.produce(topic, values[:7800], PARTITIONS)
+    three[1].until(three[1].read)
+    broker.produce(topic, values[7800:12_000], PARTITIONS)
+    three[1].stop(signal.SIGKILL)
+    three[1].start()
+    assert [settled(daemon, 4000).stop() for daemon in three] == [0, 0, 0]
+    assert sorted(path.name for path in (three[0].folder / "state").iterdir()) == [
+        "partition-1",
+        "partition-4",
+    ]
+
+    assert shard(three[0], "1/2").process.wait(60) == 1
+    assert "shard 3/3 has read partition 3 further" in three[0].log()
+    for folder in [path for daemon in three for path in (daemon.folder / "state").iterdir()]:
+        owner = three[0] if int(folder.name[-1]) % 2 else three[1]
+        shutil.move(folder, owner.folder / "state" / folder.name)
+    two = [shard(three[0], "1/2"), shard(three[1], "2/2")]
+    broker.produce(topic, values[12_000:], PARTITIONS)
+    for daemon in two:
+        settled(daemon, 9000)
+
+    single = settled(shard(daemons(), None), 18_000)
+    assert alert_ids(*three) == alert_ids(single)
+    assert len(set(alert_ids(single))) == len(alert_ids(single)) > 200
+    replayed = command("replay", "-c", "c.toml", "--events", "alert", cwd=single.folder).events
+    by_distance = {event["id"] for event in replayed if event["detector"] == "distance"}
+    assert by_distance == {e["id"] for e in single.events() if e.get("detector") == "distance"}
+    explained = command("explain", "17944", "-c", "c.toml", "--json", cwd=single.folder).events
+    assert [(each["group"], each["flagged"]) for each in explained] == [("4", True)]
+
+    single.stop()
+    single.configure(broker.config(topic))
+    assert "another window.scope" in command("run", "-c", "c.toml", cwd=single.folder).stderr
+
+
+def test_a_crash_repeats_no_line_in_a_file_that_partitions_share(tmp_path):
+    entries = [Entry("alert", 0, None, b'{"n":%d}' % number) for number in range(4)]
+    outlet, marks = FileOutlet(str(tmp_path / "out")), [{}]
+    for count in (1, 2, 4):  # each send but the last is followed by a crash, and by another's line
+        outlet.send(entries[:count], marks[-1], marks.append)
+        outlet.send([Entry("alert", 0, None, b"other")], {}, lambda mark: None)
+    lines = (tmp_path / "out").read_bytes().splitlines()
+    assert [line for line in lines if line != b"other"] == [entry.body for entry in entries]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("shape", streams.SHAPES)
+def test_shared_out_blocks_equal_brute_force(shape):
+    points, largest = shape(np.random.default_rng(0), 1200, 3), []
+
+    class Watched(ThreadPoolExecutor):
+        def submit(self, function, block, *arguments):
+            largest.append(len(block))
+            return super().submit(function, block, *arguments)
+
+    for memory in (30_000, 1 << 30):
+        with Watched(2) as executor:
+            found = shared_out(ArrayTable(points, 50), 1.0, 12, memory, executor, 2)
+        assert listed(found) == brute_force(points, 1.0, 12)
+    assert max(largest) <= len(points) / 9
+
+
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+def test_a_scan_on_dask_equals_the_plain_scan_though_a_worker_is_killed(tmp_path):
+    from distributed import Client, LocalCluster, WorkerPlugin
+
+    class KillsOne(WorkerPlugin):
+        tasks = 0
+
+        def transition(self, key, start, finish, **details):
+            self.tasks += finish == "executing"
+            if self.tasks == 3 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                signal.raise_signal(signal.SIGKILL)
+
+    (tmp_path / "t.csv").write_text(
+        table_text(streams.blobs(np.random.default_rng(1), 60_000, 2) * 30)
+    )
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        client.register_plugin(KillsOne())
+        shared = command(
+            "scan",
+            "t.csv",
+            *RULE,
+            "--scheduler",
+            cluster.scheduler_address,
+            "--summary",
+            "s",
+            cwd=tmp_path,
+        )
+    assert shared.returncode == 0, shared.stderr
+    assert (tmp_path / "killed").exists()
+    assert shared.events == command("scan", "t.csv", *RULE, cwd=tmp_path).events != []
+    assert json.loads((tmp_path / "s").read_text())["why"] == "on 2 Dask workers"
