@@ -10,6 +10,8 @@ import end_to_end
 import live
 import lof
 import sliding
+import soak
+import wide
 
 BENCHMARKS = {
     "sliding": lambda data, scratch: sliding.speed(data),
@@ -23,6 +25,10 @@ BENCHMARKS = {
     "algorithms": batch.algorithms,
     "cell-disk": batch.on_disk,
     "large-scan": batch.large,
+    "wide": wide.cases,
+    "page": wide.page_cost,
+    "sizing": soak.sizing,
+    "soak": soak.soak,
     "daemon": live.all_rows,
 }
 

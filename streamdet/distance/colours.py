@@ -265,6 +265,8 @@ def _colour(grid: _Grid, cell: int, needed: int) -> int:
     for step, offset in enumerate(layers.offsets):
         if step == layers.in_l1 and _count_around(grid, grid.cells[cell, _TILE]) <= needed:
             return YELLOW  # the tiles around hold too few, which spares the walk over L2
+        if step == layers.in_l1 and grid.cell_keys.counters[ISSUED] < 4 * len(layers.offsets):
+            return _colour_by_all_cells(grid, cell, needed)
         if step >= layers.in_l1 and possible > needed:
             break
         other = _find_beside(grid.cell_keys, cell, offset, grid.key)
@@ -275,6 +277,21 @@ def _colour(grid: _Grid, cell: int, needed: int) -> int:
                 if certain > needed:
                     return PINK
     return YELLOW if layers.complete and possible <= needed else WHITE
+
+
+@inline
+def _colour_by_all_cells(grid: _Grid, cell: int, needed: int) -> int:
+    """Yellow or white. Where cells are few, trying each is quicker than looking up all of L2."""
+    keys, possible, reach = grid.cell_keys.keys, 0, grid.layers.reach
+    for other in range(grid.cell_keys.counters[ISSUED]):
+        nearest = 0
+        for axis in range(keys.shape[1]):
+            gap = min(max(abs(keys[other, axis] - keys[cell, axis]) - 1, 0), reach)
+            nearest += gap * gap
+        possible += grid.cells[other, _COUNT] * (nearest <= 4 * keys.shape[1])
+        if possible > needed:
+            return WHITE
+    return YELLOW
 
 
 @inline

@@ -6,7 +6,17 @@ from streamdet.core.arrays import LARGEST, Floats
 
 
 def median(values: Floats) -> float:
-    return float(np.median(values / 2)) * 2  # halves, whose sums cannot overflow
+    return _half_quartiles(values)[1] * 2
+
+
+def _half_quartiles(values: Floats) -> list[float]:
+    """Halves, whose differences cannot overflow. A sort is much quicker than `quantile`."""
+    ordered, quartiles = np.sort(values), []
+    for quarter in (1, 2, 3):
+        place, rest = divmod((len(values) - 1) * quarter, 4)
+        below, above = float(ordered[place]) / 2, float(ordered[place + bool(rest)]) / 2
+        quartiles.append((below + above) / 2 if rest == 2 else below + (above - below) * (rest / 4))
+    return quartiles
 
 
 def starting_mean(values: Floats) -> float:
@@ -16,7 +26,7 @@ def starting_mean(values: Floats) -> float:
 
 def spread(values: Floats) -> float:
     """The interquartile range, or for a mostly flat column, how far its other values lie."""
-    low, centre, high = np.quantile(values / 2, [0.25, 0.5, 0.75]).tolist()
+    low, centre, high = _half_quartiles(values)
     if high > low:
         return min((high - low) * 2, LARGEST)
     # No wider than the flat value itself, or a lone outlier would set its own scale.

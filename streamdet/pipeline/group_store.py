@@ -7,7 +7,6 @@ the records since; the cells and verdicts are rebuilt from the window.
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -21,6 +20,7 @@ from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import choose_radius
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.judging import SavedJudging
+from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.stored_rows import Rows, from_stored, to_stored
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
@@ -69,7 +69,8 @@ class GroupStore:
     def __init__(self, database: Database, group: Group) -> None:
         self._database, self._group, self._meaning = database, group, Meaning.of(group.config)
         self._records = records_of(database, group.name)
-        self._pending: list[tuple[int, pa.RecordBatch]] = []
+        self._pending: list[tuple[int, Batch, Ints, Floats | None]] = []
+        self._privacy = Privacy.of(group.config)
         self._history_at = self._clock_returns = 0
         self._standing: object = None  # the outliers last saved
         self._cooldowns: dict[str, int | None] = {}
@@ -81,10 +82,11 @@ class GroupStore:
         database, group, judging = self._database, self._group, self._group.judging
         if not group.arrived:
             self._forget()
-        for first, records in self._pending:
+        for first, batch, stamps, values in self._pending:
             if first == 0:
                 self._forget()
-            self._records.append(first, records)
+            stored = to_stored(batch, stamps, values, group.config.features, self._privacy)
+            self._records.append(first, stored)
         self._pending = []
         if judging:
             self._snapshot_if_due()
@@ -135,7 +137,7 @@ class GroupStore:
     def _record(self, first: int, batch: Batch, stamps: Ints, values: Floats | None) -> None:
         if first == 0:
             self._pending = []
-        self._pending.append((first, to_stored(batch, stamps, values, self._group.config)))
+        self._pending.append((first, batch, stamps, values))
 
     def _forget(self) -> None:
         """The group begins again at record 0."""

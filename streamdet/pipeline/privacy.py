@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -46,7 +47,12 @@ class Privacy(NamedTuple):
 
 
 def masked(texts: pa.StringArray, field: str) -> pa.StringArray:
-    if (pc.max(pc.binary_length(texts)).as_py() or 0) < masking.FEWEST_DIGITS:
+    bounds = (
+        np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+        if len(texts)
+        else np.zeros(1)
+    )
+    if (bounds[1:] - bounds[:-1]).max(initial=0) < masking.FEWEST_DIGITS:
         return texts
     if masking.is_card_field(field):  # a mistyped number is masked too
         texts = pc.replace_substring_regex(texts, masking.WHOLE, masking.WHOLE_MASKED)

@@ -27,20 +27,19 @@ class Rows(NamedTuple):
         )
 
 
-def to_stored(batch: Batch, stamps: Ints, values: Floats | None, config: Config) -> pa.RecordBatch:
-    numbers, places = np.unique(batch.columns["origin"].to_numpy(), return_inverse=True)
-    sources = [msgspec.json.encode(batch.origins[number]).decode() for number in numbers.tolist()]
+def to_stored(
+    batch: Batch, stamps: Ints, values: Floats | None, names: Iterable[str], privacy: Privacy
+) -> pa.RecordBatch:
+    coded = batch.columns["origin"].dictionary_encode()
+    sources = [msgspec.json.encode(batch.origins[n]).decode() for n in coded.dictionary.to_pylist()]
     columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
     columns |= {
-        "origin": pa.DictionaryArray.from_arrays(
-            places.astype(np.int32), pa.array(sources, pa.string())
-        ),
+        "origin": pa.DictionaryArray.from_arrays(coded.indices, pa.array(sources, pa.string())),
         "stamp": stamps,
     }
-    privacy = Privacy.of(config)
     columns |= {f"text:{field}": privacy.column(batch, field) for field in privacy.masked}
     if values is not None:
-        columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(config.features)}
+        columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
     return pa.record_batch(columns)
 
 

@@ -19,7 +19,7 @@ from streamdet.sources.lines import MAX_LINE_BYTES, TOO_LONG
 from streamdet.sources.raw import LineParser, no_rows
 from streamdet.sources.spelling import Spelling
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 4 << 20
 _PRINT_BYTES = 1024
 _SETTLE_SECONDS = 1
 

@@ -25,6 +25,7 @@ CREATE TABLE tail (
     id INTEGER PRIMARY KEY, log TEXT NOT NULL, first INTEGER NOT NULL, rows INTEGER NOT NULL,
     checksum INTEGER NOT NULL, page BLOB NOT NULL
 );
+CREATE INDEX tail_by_log ON tail (log, first);
 CREATE TABLE events (
     number INTEGER PRIMARY KEY AUTOINCREMENT, type TEXT NOT NULL, stamp INTEGER NOT NULL,
     key TEXT, body BLOB NOT NULL
