@@ -3,7 +3,8 @@ import oracle
 import pytest
 import streams
 
-from streamdet.distance.colours import COLOURS, layers_for
+from streamdet.distance.colours import COLOURS
+from streamdet.distance.layers import layers_for
 from streamdet.distance.sliding_colours import ColouredGrid
 
 pytestmark = pytest.mark.kernels

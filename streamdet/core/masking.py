@@ -2,7 +2,7 @@
 
 import re
 
-FEWEST_DIGITS = 12
+FEWEST_DIGITS, MOST_DIGITS = 12, 19
 STARS = "*" * 12
 _GAP = "[-. \u00a0\u202f]{1,2}"
 
@@ -43,6 +43,6 @@ def _masked(run: re.Match[str]) -> str:
 
 
 def _is_card(digits: str) -> bool:
-    if not 13 <= len(digits) <= 19 or digits[0] not in "23456":
+    if not FEWEST_DIGITS < len(digits) <= MOST_DIGITS or digits[0] not in "23456":
         return False
     return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0

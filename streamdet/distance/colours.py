@@ -12,72 +12,31 @@ Cells are grouped in tiles as wide as L2 reaches, and only those in or next to a
 changed count are coloured again.
 """
 
-import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s, Ints
-from streamdet.core.cores import on_all_cores
 from streamdet.core.jit import inline, kernel
 from streamdet.core.table import (
     ABSENT,
-    HELD,
     ISSUED,
     Table,
     claim,
-    empty_table,
     find,
-    per_entry,
     release,
-    with_room,
 )
-from streamdet.distance.lattice import MARGIN, MAX_INDEX, MAX_RADIUS, MIN_RADIUS
+from streamdet.distance.lattice import MAX_INDEX
+from streamdet.distance.layers import Layers
 
 COLOURS = ("red", "pink", "yellow", "white")
 RED, PINK, YELLOW, WHITE = range(4)
 
-MAX_LAYERED_DIMENSIONS = 5  # L2 has 52,147 cells then, and a dozen times more with each further one
-
-_STEP = 8192
-_COUNT, _COLOURED_COUNT, _TILE, _COLOUR = range(4)  # a cell's columns
-_CHANGED, _STALE = 1, 2  # a tile's, after its count
+COUNT, _COLOURED_COUNT, _TILE, COLOUR = range(4)  # a cell's columns
+_CHANGED, STALE = 1, 2  # a tile's, after its count
 
 
-class Layers(NamedTuple):
-    """Offsets from a cell, the closest first. Each layer includes the cell itself."""
-
-    offsets: Ints  # (n, d) all of L1, then the rest of L2
-    in_l1: int
-    reach: int  # the largest offset
-    adjacent: Ints  # (3^d, d)
-    complete: bool = True  # if not, L2 is left out, and yellow cells stay white
-
-
-@cache
-def layers_for(dimensions: int, complete: bool = True) -> Layers:
-    """The paper's layers, cut to the cells that are certain and those that are possible."""
-
-    def cube(reach: int) -> Ints:
-        axes = np.indices((2 * reach + 1,) * dimensions, np.int8).reshape(dimensions, -1)
-        return np.ascontiguousarray(axes.T - reach)
-
-    if dimensions > MAX_LAYERED_DIMENSIONS:
-        itself = np.zeros((1, dimensions), np.int64)
-        return Layers(itself, 1, MAX_INDEX, itself, complete=False)
-    reach = math.isqrt(4 * dimensions) + 1
-    offsets = cube(reach)
-    farthest = ((abs(offsets) + 1) ** 2).sum(axis=1, dtype=np.int16)
-    nearest = (np.maximum(abs(offsets) - 1, 0) ** 2).sum(axis=1, dtype=np.int16)
-    order = np.argsort(farthest, kind="stable")
-    possible = order[nearest[order] <= 4 * dimensions]
-    in_l1 = int((farthest <= 4 * dimensions).sum())
-    known = offsets[possible if complete else possible[:in_l1]].astype(np.int64)
-    return Layers(known, in_l1, reach, cube(1).astype(np.int64), complete)
-
-
-class _Grid(NamedTuple):
+class Grid(NamedTuple):
     cell_keys: Table
     cells: Int32s
     tile_keys: Table
@@ -86,119 +45,14 @@ class _Grid(NamedTuple):
     key: Ints  # (d,) room to put a key together
 
 
-class GridFull(Exception):
-    pass
-
-
-class CellGrid:
-    """The counts and colours of the non-empty cells, which are numbered as they appear."""
-
-    def __init__(
-        self, radius: float, dimensions: int, room: float = math.inf, *, yellow: bool = True
-    ) -> None:
-        """`add` raises `GridFull` rather than take more than `room` bytes.
-
-        Telling `yellow` cells from white ones costs the most by far.
-        """
-        self.dimensions, self._room = dimensions, room
-        # Where squares overflow or vanish, no count proves anything: all goes in an outermost cell.
-        usable = MIN_RADIUS <= radius <= MAX_RADIUS
-        self.side = radius / (2 * math.sqrt(dimensions)) * MARGIN if usable else 0.0
-        self._grid = _Grid(
-            empty_table(dimensions, word=np.int32),
-            np.zeros((0, 4), np.int32),
-            empty_table(dimensions, word=np.int32),
-            np.zeros((0, 3), np.int32),
-            layers_for(dimensions, yellow),
-            np.empty(dimensions, np.int64),
-        )
-        self._needed = 0
-
-    def __len__(self) -> int:
-        return int(self._grid.cell_keys.counters[HELD])
-
-    @property
-    def nbytes(self) -> int:
-        grid = self._grid
-        return _nbytes(grid.cell_keys, grid.cells) + _nbytes(grid.tile_keys, grid.tiles)
-
-    def add(self, points: Floats) -> Int32s:
-        """Count the points in, and return their cells."""
-        cell_of, done = np.empty(len(points), np.int32), 0
-        while done < len(points):
-            step = min(len(points) - done, _STEP, max(len(self), _STEP // 8))
-            self._make_room(step)
-            _arrive(self._grid, points[done : done + step], self.side, cell_of[done : done + step])
-            done += step
-        return cell_of
-
-    def remove(self, cell_of: Int32s) -> None:
-        _expire(self._grid.cells, cell_of)
-
-    def look_up(self, points: Floats) -> Int32s:
-        """The cells of points that have been counted in."""
-        cell_of = np.empty(len(points), np.int32)
-
-        def work(rows: range) -> None:
-            part = slice(rows.start, rows.stop)
-            _look_up(self._grid.cell_keys, self._own_key(), points[part], self.side, cell_of[part])
-
-        on_all_cores(work, range(len(points)), _STEP)
-        return cell_of
-
-    def colour(self, needed: int) -> None:
-        """Bring the colours up to date with the counts, for M = `needed`."""
-        grid, everywhere = self._grid, needed != self._needed
-
-        def work(cells: range) -> None:
-            _recolour(
-                grid._replace(key=self._own_key()), cells.start, cells.stop, needed, everywhere
-            )
-
-        _mark_changes(grid)
-        on_all_cores(work, range(grid.cell_keys.counters[ISSUED]), _STEP // 4)
-        grid.tiles[:, _STALE], self._needed = False, needed
-
-    def totals(self) -> dict[str, int]:
-        """How many cells have each colour."""
-        cells = self._grid.cells[: self._grid.cell_keys.counters[ISSUED]]
-        totals = np.bincount(cells[:, _COLOUR][cells[:, _COUNT] > 0], minlength=len(COLOURS))
-        return dict(zip(COLOURS, totals.tolist(), strict=True))
-
-    def cells(self) -> tuple[Int32s, Int32s, Int32s]:
-        """Each non-empty cell's (d,) index, its count and its colour."""
-        grid = self._grid
-        dense = len(self) == grid.cell_keys.counters[ISSUED]  # views will do, and take no memory
-        held = slice(len(self)) if dense else np.flatnonzero(grid.cells[:, _COUNT])
-        return grid.cell_keys.keys[held], grid.cells[held, _COUNT], grid.cells[held, _COLOUR]
-
-    def _own_key(self) -> Ints:
-        """Room for a key that shares no cache line with another thread's."""
-        return np.empty(self.dimensions + 32, np.int64)[16:-16]
-
-    def _make_room(self, more: int) -> None:
-        grid = self._grid
-        pairs = (grid.cell_keys, grid.cells), (grid.tile_keys, grid.tiles)
-        full = [pair for pair in pairs if pair[0].counters[HELD] + more > len(pair[1])]
-        if full and self.nbytes + 2 * sum(_nbytes(*pair) for pair in full) > self._room:
-            raise GridFull
-        cell_keys, tile_keys = with_room(grid.cell_keys, more), with_room(grid.tile_keys, more)
-        cells, tiles = per_entry(grid.cells, cell_keys), per_entry(grid.tiles, tile_keys)
-        self._grid = _Grid(cell_keys, cells, tile_keys, tiles, grid.layers, grid.key)
-
-
-def _nbytes(table: Table, values: Int32s) -> int:
-    return table.buckets.nbytes + table.keys.nbytes + table.released.nbytes + values.nbytes
-
-
 @kernel
-def _expire(cells: Int32s, cell_of: Int32s) -> None:
+def expire(cells: Int32s, cell_of: Int32s) -> None:
     for cell in cell_of:
-        cells[cell, _COUNT] -= 1
+        cells[cell, COUNT] -= 1
 
 
 @kernel
-def _arrive(grid: _Grid, points: Floats, side: float, cell_of: Int32s) -> None:
+def arrive(grid: Grid, points: Floats, side: float, cell_of: Int32s) -> None:
     key = grid.key
     for row in range(len(points)):
         _set_key(key, points[row], side)
@@ -207,12 +61,14 @@ def _arrive(grid: _Grid, points: Floats, side: float, cell_of: Int32s) -> None:
             for axis in range(len(key)):
                 key[axis] //= grid.layers.reach
             grid.cells[cell, _TILE] = claim(grid.tile_keys, key)[0]
-        grid.cells[cell, _COUNT] += 1
+        grid.cells[cell, COUNT] += 1
         cell_of[row] = cell
 
 
 @kernel
-def _look_up(cell_keys: Table, key: Ints, points: Floats, side: float, cell_of: Int32s) -> None:
+def look_up_cells(
+    cell_keys: Table, key: Ints, points: Floats, side: float, cell_of: Int32s
+) -> None:
     for row in range(len(points)):
         _set_key(key, points[row], side)
         cell_of[row] = find(cell_keys, key)
@@ -226,16 +82,16 @@ def _set_key(key: Ints, point: Floats, side: float) -> None:
 
 
 @kernel
-def _mark_changes(grid: _Grid) -> None:
+def mark_changes(grid: Grid) -> None:
     """Pass net changes on to the tiles, and free the cells and tiles that are empty."""
     cells, tiles = grid.cells, grid.tiles
     for cell in range(grid.cell_keys.counters[ISSUED]):
-        change = cells[cell, _COUNT] - cells[cell, _COLOURED_COUNT]
+        change = cells[cell, COUNT] - cells[cell, _COLOURED_COUNT]
         if change:
             cells[cell, _COLOURED_COUNT] += change
-            tiles[cells[cell, _TILE], _COUNT] += change
+            tiles[cells[cell, _TILE], COUNT] += change
             tiles[cells[cell, _TILE], _CHANGED] = True
-            if not cells[cell, _COUNT]:
+            if not cells[cell, COUNT]:
                 release(grid.cell_keys, cell)
     for tile in range(grid.tile_keys.counters[ISSUED]):
         if tiles[tile, _CHANGED]:
@@ -243,23 +99,23 @@ def _mark_changes(grid: _Grid) -> None:
             for offset in grid.layers.adjacent:
                 beside = _find_beside(grid.tile_keys, tile, offset, grid.key)
                 if beside != ABSENT:
-                    tiles[beside, _STALE] = True
-            if not tiles[tile, _COUNT]:
+                    tiles[beside, STALE] = True
+            if not tiles[tile, COUNT]:
                 release(grid.tile_keys, tile)
 
 
 @kernel
-def _recolour(grid: _Grid, first: int, last: int, needed: int, everywhere: bool) -> None:
+def recolour(grid: Grid, first: int, last: int, needed: int, everywhere: bool) -> None:
     cells = grid.cells
     for cell in range(first, last):
-        if cells[cell, _COUNT] and (everywhere or grid.tiles[cells[cell, _TILE], _STALE]):
-            cells[cell, _COLOUR] = _colour(grid, cell, needed)
+        if cells[cell, COUNT] and (everywhere or grid.tiles[cells[cell, _TILE], STALE]):
+            cells[cell, COLOUR] = _colour(grid, cell, needed)
 
 
 @inline
-def _colour(grid: _Grid, cell: int, needed: int) -> int:
+def _colour(grid: Grid, cell: int, needed: int) -> int:
     layers, bounded = grid.layers, _is_bounded(grid.cell_keys.keys[cell])
-    if bounded and grid.cells[cell, _COUNT] > needed:
+    if bounded and grid.cells[cell, COUNT] > needed:
         return RED
     certain = possible = 0
     for step, offset in enumerate(layers.offsets):
@@ -271,16 +127,16 @@ def _colour(grid: _Grid, cell: int, needed: int) -> int:
             break
         other = _find_beside(grid.cell_keys, cell, offset, grid.key)
         if other != ABSENT:
-            possible += grid.cells[other, _COUNT]
+            possible += grid.cells[other, COUNT]
             if step < layers.in_l1 and bounded and _is_bounded(grid.key):
-                certain += grid.cells[other, _COUNT]
+                certain += grid.cells[other, COUNT]
                 if certain > needed:
                     return PINK
     return YELLOW if layers.complete and possible <= needed else WHITE
 
 
 @inline
-def _colour_by_all_cells(grid: _Grid, cell: int, needed: int) -> int:
+def _colour_by_all_cells(grid: Grid, cell: int, needed: int) -> int:
     """Yellow or white. Where cells are few, trying each is quicker than looking up all of L2."""
     keys, possible, reach = grid.cell_keys.keys, 0, grid.layers.reach
     for other in range(grid.cell_keys.counters[ISSUED]):
@@ -288,7 +144,7 @@ def _colour_by_all_cells(grid: _Grid, cell: int, needed: int) -> int:
         for axis in range(keys.shape[1]):
             gap = min(max(abs(keys[other, axis] - keys[cell, axis]) - 1, 0), reach)
             nearest += gap * gap
-        possible += grid.cells[other, _COUNT] * (nearest <= 4 * keys.shape[1])
+        possible += grid.cells[other, COUNT] * (nearest <= 4 * keys.shape[1])
         if possible > needed:
             return WHITE
     return YELLOW
@@ -304,12 +160,12 @@ def _is_bounded(key: Ints) -> bool:
 
 
 @inline
-def _count_around(grid: _Grid, tile: int) -> int:
+def _count_around(grid: Grid, tile: int) -> int:
     count = 0
     for offset in grid.layers.adjacent:
         beside = _find_beside(grid.tile_keys, tile, offset, grid.key)
         if beside != ABSENT:
-            count += grid.tiles[beside, _COUNT]
+            count += grid.tiles[beside, COUNT]
     return count
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats
 from streamdet.core.ring import Ring
-from streamdet.distance.colours import CellGrid
+from streamdet.distance.cell_grid import CellGrid
 
 
 class ColouredGrid(CellGrid):

@@ -15,7 +15,7 @@ from streamdet.core.errors import StreamdetError
 from streamdet.core.events import Audit, Raised
 from streamdet.core.ring import Ring
 from streamdet.distance.batch.choice import find_on_disk
-from streamdet.distance.colours import CellGrid
+from streamdet.distance.cell_grid import CellGrid
 from streamdet.distance.grid import SlidingGrid
 from streamdet.pipeline.config import Auditing, Config
 from streamdet.pipeline.recent import RecentRecords

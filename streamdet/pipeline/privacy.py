@@ -52,9 +52,14 @@ def masked(texts: pa.StringArray, field: str) -> pa.StringArray:
         if len(texts)
         else np.zeros(1)
     )
-    if (bounds[1:] - bounds[:-1]).max(initial=0) < masking.FEWEST_DIGITS:
+    lengths = bounds[1:] - bounds[:-1]
+    if lengths.max(initial=0) < masking.FEWEST_DIGITS:
         return texts
     if masking.is_card_field(field):  # a mistyped number is masked too
+        if masking.FEWEST_DIGITS <= lengths.min() <= lengths.max() <= masking.MOST_DIGITS and (
+            pc.ascii_is_decimal(texts).true_count == len(texts)
+        ):  # the usual case, at a tenth of the pattern's cost
+            return pc.binary_replace_slice(texts, 0, -4, masking.STARS)
         texts = pc.replace_substring_regex(texts, masking.WHOLE, masking.WHOLE_MASKED)
     suspect = pc.match_substring_regex(texts, masking.CANDIDATE).fill_null(False)
     if not suspect.true_count:

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO
+from zipfile import BadZipFile
 
 import pyarrow as pa
 
@@ -72,7 +73,7 @@ class Files:
                 raise StreamdetError(
                     f"{name}: {error}; set another --encoding or source.encoding"
                 ) from None
-            except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
+            except (EOFError, zlib.error, gzip.BadGzipFile, BadZipFile, pa.ArrowException) as error:
                 raise StreamdetError(f"{name} is damaged or cut short: {error}") from None
 
     def _read(self, path: str, name: str) -> Iterator[Batch]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdet.core.arrays import Floats
-from streamdet.distance.colours import COLOURS, CellGrid, GridFull
+from streamdet.distance.cell_grid import CellGrid, GridFull
+from streamdet.distance.colours import COLOURS
 from streamdet.web.ticks import Tick, round_ticks
 
 _MOST_CELLS = 4000

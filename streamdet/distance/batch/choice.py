@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 from streamdet.distance.batch.find_all_outs import DoesNotFit, find_all_outs_d, find_all_outs_m
 from streamdet.distance.batch.nested_loop import nested_loop, pages_per_block
 from streamdet.distance.batch.suspects import Outliers, in_row_order
-from streamdet.distance.colours import YELLOW, CellGrid
+from streamdet.distance.cell_grid import CellGrid
+from streamdet.distance.colours import YELLOW
 from streamdet.distance.lattice import MAX_GRID_DIMENSIONS
 from streamdet.storage.paged_table import PagedTable
 

@@ -12,7 +12,8 @@ import numpy as np
 from streamdet.core.arrays import Bools, Floats, Int32s, Ints
 from streamdet.distance.batch.block import Block, block_bytes
 from streamdet.distance.batch.suspects import Outliers, Suspects, suspect_bytes
-from streamdet.distance.colours import YELLOW, CellGrid, GridFull
+from streamdet.distance.cell_grid import CellGrid, GridFull
+from streamdet.distance.colours import YELLOW
 from streamdet.storage.paged_table import PagedTable
 
 _ZONES = 64  # a cell notes its pages in one word, so a longer table shares each bit among several

@@ -1,0 +1,110 @@
+"""State that earlier versions stored. A folder in `states/` is never changed once it is released.
+
+`python tests/test_formats.py` stores one for the current format.
+"""
+
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from operator import itemgetter
+from pathlib import Path
+
+import pytest
+from daemons import Daemon, alerts_in, messages
+from support import MARCH, STREAMDET, command
+
+from streamdet.storage.database import FORMAT_VERSION
+
+STATES = Path(__file__).with_name("states")
+SETTINGS = """
+[fields]
+id = "id"
+time = "time"
+entity = "card"
+[features]
+amount = { field = "amount" }
+versus_card = { field = "amount", ratio_to = "mean" }
+shops = { field = "merchant", distinct = "1h" }
+gap = { since_last = "1h", scale = 3600.0 }
+rare = { field = "merchant", rarity = true, scale = 9.0 }
+[window]
+length = 200
+by = "merchant"
+[dedupe]
+[distance]
+min_neighbors = 5
+delay = "2m"
+[lof]
+neighbors = 10
+[alerts]
+cooldown = "1h"
+"""
+# With small pages and early snapshots, so that a small folder has some of everything.
+THRIFTY = """
+from streamdet.cli.main import main
+from streamdet.pipeline import group_store
+from streamdet.storage import record_log
+group_store._LEAST_SNAPSHOT_GAP, record_log.PAGE_ROWS = 300, 300
+main()
+"""
+STORED = 600
+COUNTED = ("records_total", "alerts_total", "suppressed", "entities", "window_records", "groups")
+
+
+def lines(start, end):
+    """Without a random generator, whose numbers could change. Some ids come again later."""
+    records = [
+        (MARCH + 9 * n, f"c{n * 5 % 8}", 500.0 + 40 * n if n % 37 == 0 else 20 + n * n % 3001 / 100)
+        for n in range(1200)
+    ]
+    values = messages(records)
+    values[::10] = [value.replace(b"shop", b"kiosk") for value in values[::10]]
+    values[700:705] = values[100:105]
+    return b"".join(value + b"\n" for value in values[start:end])
+
+
+def read(daemon, name, start, end, launcher=STREAMDET):
+    daemon.configure(settings=SETTINGS)
+    daemon.append(name, lines(start, end))
+    daemon.start(launcher).until_read(end).until(lambda: not daemon.metrics()["lof_waiting_slides"])
+    metrics = daemon.until_read(end).metrics()
+    assert daemon.stop() == 0
+    return {name: value for name, value in metrics.items() if name.startswith(COUNTED)}
+
+
+@pytest.mark.parametrize("stored", sorted(STATES.glob("*")), ids=lambda path: path.name)
+def test_stored_state_opens_and_carries_on(daemons, stored):
+    resumed, fresh = daemons(), daemons()
+    shutil.copytree(stored, resumed.folder / "state")
+    read(fresh, "a.jsonl", 0, STORED)
+    (fresh.folder / "out.jsonl").unlink()
+    counts = read(resumed, "b.jsonl", STORED, 1200)
+    assert counts == read(fresh, "b.jsonl", STORED, 1200)
+    assert counts["records_total:duplicate"] == 5
+    assert counts["suppressed_alerts_total"] > 0
+    found, expected = (
+        sorted(alerts_in(each.events()), key=itemgetter("id")) for each in (resumed, fresh)
+    )
+    assert [each["summary"] for each in found] == [each["summary"] for each in expected] != []
+    assert b"37 was flagged" in command("explain", 37, "-c", "c.toml", cwd=resumed.folder).stdout
+
+
+def test_the_current_format_has_its_folder_and_a_newer_one_is_refused(daemon):
+    shutil.copytree(STATES / str(FORMAT_VERSION), daemon.folder / "state")
+    with closing(sqlite3.connect(daemon.folder / "state" / "state.db")) as database:
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    for arguments in (["run", "-c", "c.toml"], ["scan", "state", "--top", 1]):
+        result = command(*arguments, cwd=daemon.folder)
+        assert (result.returncode, "upgrade streamdet" in result.stderr) == (1, True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        maker = Daemon(Path(scratch))
+        for end in (350, STORED):
+            read(maker, "a.jsonl", 0 if end < STORED else 350, end, [sys.executable, "-c", THRIFTY])
+        with closing(sqlite3.connect(maker.folder / "state" / "state.db")) as stored:
+            stored.execute("VACUUM")
+        shutil.copytree(maker.folder / "state", STATES / str(FORMAT_VERSION))
