@@ -1,5 +1,6 @@
 # STREAMDET_TOKEN=some-long-secret docker compose -f deploy/compose.yaml up --build
 # The live page is then on port 9464 of this machine, Prometheus on 9090 and Grafana on 3000.
+# The producer always begins on the same day, so start again with `down --volumes`.
 name: streamdet
 
 services:
@@ -16,6 +17,8 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+    volumes: ["kafka:/var/lib/kafka/data"]
     healthcheck:
       test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists --topic payments --partitions 3
       interval: 15s
@@ -65,4 +68,5 @@ services:
     ports: ["127.0.0.1:3000:3000"]
 
 volumes:
+  kafka:
   state:

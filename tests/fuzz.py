@@ -17,6 +17,7 @@ WORDS = b"""
 min max last every memory cooldown value field until type path url max_rate listen token groups
 shard scope by count sum distinct since_last speed rarity time_of_day log scale radius length true
 nan inf
+EUR CR DR e308 1e999 , . - ( ) $ 000 jan dec pm am utc T Z + : / 0001 9999 1st 29 60 ; | { } null
 """
 
 
@@ -143,6 +144,6 @@ if __name__ == "__main__":
         words = Path(folder, "words")
         words.write_text("".join(f'"{word.decode()}"\n' for word in WORDS.split()))
         limits = [f"-max_total_time={sys.argv[2]}", "-timeout=20", "-rss_limit_mb=2000"]
-        options = [sys.argv[0], folder, *limits, *[f"-dict={words}"] * (target is config)]
+        options = [sys.argv[0], folder, *limits, f"-dict={words}", "-len_control=0"]
         atheris.Setup(options, lambda data: survive(target, data))
         atheris.Fuzz()

@@ -344,3 +344,11 @@ def test_explain_says_why_a_row_was_never_judged(tmp_path):
     assert "[filter]" in explained(run, "x")[0]["reasons"][0]
     assert "not a finite number" in explained(run, "p.csv:104")[0]["reasons"][0]
     assert "among the 1 rejected rows" in run("explain", "y").stderr
+
+
+def test_terminal_escapes_stay_text_in_what_init_and_explain_say(tmp_path):
+    rows = "".join(f"{n},{n % 27 + 1:02}-Oct-11,\x1b[2Jshop,{n}.5\n" for n in range(40))
+    (tmp_path / "p.csv").write_text("id,date,merchant,amount\x1b[31m\n" + rows)
+    result = command("explain", 4, "p.csv", cwd=tmp_path)
+    assert "time 2011-10-05T00:00:00Z, merchant \\x1b[2Jshop" in result.stdout.decode()
+    assert "\x1b" not in result.stdout.decode() + result.stderr

@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import pytest
-from support import DEFAULT_CONFIG
+from support import DEFAULT_CONFIG, config_with
 
 from streamdet.core.errors import ConfigError
+from streamdet.pipeline.config_ends import check_addresses
 from streamdet.pipeline.config_file import load_config
 from streamdet.pipeline.units import parse_span
 
@@ -52,3 +53,12 @@ def test_durations():
 @pytest.mark.parametrize("path", sorted((Path(__file__).parents[1] / "configs").glob("*.toml")))
 def test_the_sample_configs_load(path):
     assert load_config(path).features
+
+
+def test_a_sink_under_a_deep_glob_would_be_read_back():
+    ends = {
+        "source": {"paths": ["in/**/*.jsonl"]},
+        "sink": [{"type": "file", "path": "in/a/b/o.jsonl"}],
+    }
+    with pytest.raises(ConfigError, match="would read the sink"):
+        check_addresses(config_with(**ends))

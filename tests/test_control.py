@@ -2,15 +2,27 @@
 
 import base64
 import json
+import signal
 
 import numpy as np
 import pytest
 import streams
 from daemons import SETTINGS, messages, traffic
-from support import MARCH, YEAR_2099, alerted, as_batch_with, command, config_with, run_pipeline
+from support import (
+    MARCH,
+    YEAR_2099,
+    alerted,
+    as_batch_with,
+    command,
+    config_with,
+    payments,
+    run_pipeline,
+)
 from test_recovery import KINDS, run_with_restarts, small_pages  # noqa: F401
 
 from streamdet.core.masking import mask_cards
+from streamdet.sinks.storm import Allowance, Rate, fold
+from streamdet.storage.journal import Entry
 
 WINDOW = {"length": 400, "slide": 100}
 VISA, OTHER_VISA = "4111111111111111", "4000000000061111"
@@ -206,3 +218,42 @@ def test_metrics_are_split_only_for_listed_groups(daemon):
     relearnt = command("relearn", "-c", "c.toml", cwd=daemon.folder).stdout.decode()
     assert "'shop': learnt from 1,000" in relearnt
     assert "'private': the warm-up has not ended" in relearnt
+
+
+def test_records_past_the_cap_on_groups_count_as_a_run_of_rejects():
+    batch = as_batch_with(traffic(30), text_currency=["EUR"] * 10 + ["JPY"] * 20)
+    config = config_with(window={"by": "currency", "max_groups": 1})
+    assert run_pipeline(config, batch, [(0, 15), (15, 30)])[1].rejects_in_a_row == 20
+
+
+def test_a_sinks_rate_holds_for_groups_whose_clocks_differ():
+    body = b'{"id":"a","time":null}'
+    entries = [Entry("alert", n % 2 * 300_000_000, None, body) for n in range(1000)]
+    sent, used = fold(entries, Rate(60, 60_000_000), Allowance())
+    assert (len(sent), used.storm.count) == (120, 880)
+
+
+def test_a_cooldown_survives_sigkill(daemon):
+    daemon.configure(settings=SETTINGS + '[alerts]\ncooldown = "1d"\n')
+    records = traffic(1500)
+    records += [(records[-1][0] + n, "thief", 1e7 * 3**n) for n in (1, 2)]
+    lines = [line + b"\n" for line in messages(records)]
+    daemon.append("a.jsonl", b"".join(lines[:-1]))
+    daemon.start().until_read(1501).stop(signal.SIGKILL)
+    daemon.append("a.jsonl", lines[-1])
+    assert daemon.start().until_read(1502).metrics()["suppressed_alerts_total"] >= 1
+    assert alerted(daemon.events())[-1] == 1500
+
+
+def test_blank_lines_stall_nothing_and_new_cards_leave_the_daemon_level(daemon):
+    daemon.configure(settings=SETTINGS + "[history]\nmax_entities = 1500\n")
+    records = [(time, f"new{n}", amount) for n, (time, _, amount) in enumerate(payments(150_000))]
+    lines = [line + b"\n" for line in messages(records)]
+    daemon.append("a.jsonl", b"\n" * (9 << 20) + b"".join(lines[:75_000]))
+    before = daemon.start().until_read(75_000).metrics()
+    daemon.append("a.jsonl", b"".join(lines[75_000:]))
+    after = daemon.until_read(150_000).metrics()
+    assert before.keys() == after.keys()
+    assert before["entities"] == after["entities"] == 1500
+    assert after["process_open_fds"] <= before["process_open_fds"] + 4
+    assert after["process_resident_memory_bytes"] < 1.25 * before["process_resident_memory_bytes"]

@@ -54,7 +54,7 @@ def rich_batch(records):
 
 def values_of(config, batch, cuts):
     pipeline, values = Pipeline(config, ()), []
-    pipeline.group("").record = lambda first, batch, stamps, more: values.extend(
+    pipeline.group("").on_records = lambda first, batch, stamps, more: values.extend(
         [] if more is None else more.tolist()
     )
     for start, end in cuts:

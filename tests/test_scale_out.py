@@ -14,7 +14,7 @@ from support import command
 from test_batch import brute_force, listed
 from test_scan import RULE, table_text
 
-from streamdet.distance.batch.shared_out import shared_out
+from streamdet.distance.batch.shared_out import Cluster, shared_out
 from streamdet.sinks.file import FileOutlet
 from streamdet.storage.journal import Entry
 from streamdet.storage.paged_table import ArrayTable
@@ -57,6 +57,10 @@ def test_shards_through_a_kill_and_a_new_split_give_one_daemons_alerts(daemons, 
 
     assert shard(three[0], "1/2").process.wait(60) == 1
     assert "shard 3/3 has read partition 3 further" in three[0].log()
+    assert (
+        "shard 3/3 has read"
+        in command("run", "-c", "c.toml", "--check", cwd=three[0].folder).stderr
+    )
     for folder in [path for daemon in three for path in (daemon.folder / "state").iterdir()]:
         owner = three[0] if int(folder.name[-1]) % 2 else three[1]
         shutil.move(folder, owner.folder / "state" / folder.name)
@@ -101,7 +105,9 @@ def test_shared_out_blocks_equal_brute_force(shape):
 
     for memory in (30_000, 1 << 30):
         with Watched(2) as executor:
-            found = shared_out(ArrayTable(points, 50), 1.0, 12, memory, executor, 2)
+            found = shared_out(
+                ArrayTable(points, 50), 1.0, 12, memory, Cluster(executor, lambda: 2)
+            )
         assert listed(found) == brute_force(points, 1.0, 12)
     assert max(largest) <= len(points) / 9
 
@@ -147,4 +153,4 @@ def test_a_scan_on_dask_equals_the_plain_scan_though_a_worker_is_killed(tmp_path
     assert shared.returncode == 0, shared.stderr
     assert (tmp_path / "killed").exists()
     assert shared.events == command("scan", "t.csv", *RULE, cwd=tmp_path).events != []
-    assert json.loads((tmp_path / "s").read_text())["why"] == "on 2 Dask workers"
+    assert json.loads((tmp_path / "s").read_text())["why"] == "on a Dask cluster"

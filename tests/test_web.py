@@ -15,7 +15,7 @@ from support import STREAMDET, as_csv, command
 
 from streamdet.web.picture import Measure, draw
 
-MARKUP = "<img src=x onerror=alert(1)></script><b>bold</b>"
+MARKUP = "<img src=x onerror=alert(1)></script><b>bold</b>Ü"
 FORMULA = '=cmd("calc");+1'
 RECORDS = traffic(3000)
 expect.set_options(timeout=60_000)
@@ -77,7 +77,7 @@ def test_the_live_page(daemon, open_page):
     expect(page.locator("#feed details[open]")).to_have_count(1)
     assert page.locator("#feed img, #feed .why b").count() == 0
 
-    page.fill("#search", "<IMG SRC")
+    page.fill("#search", "BOLD</b>ü")
     expect(page.locator("#feed details").first).to_be_visible()
     page.fill("#search", "'; nothing %")
     expect(page.locator("#feed")).to_have_text("No retained alert has that text.")
@@ -206,6 +206,13 @@ def test_the_report_of_tune(tmp_path, open_page):
     expect(page.locator("polyline.alerts")).to_be_visible()
     expect(page.locator("tr", has_text="chosen")).to_have_count(1)
     assert len(saved_rows(page)) == page.locator("tbody tr").count() >= 20
+
+
+def test_data_far_from_zero_is_drawn_where_it_is():
+    points = np.random.default_rng(0).normal(0, 50, (3000, 2)) + np.array([1.7e9, 0])
+    picture = draw([points], [Measure("a"), Measure("b")], 15.0, 5, {"outlier": points[:1]})
+    assert picture.totals["red"] > 10
+    assert 20 < picture.marks["outlier"][0][0] < 80
 
 
 @pytest.mark.parametrize("far", [1.0, 1e9, 1.7e308])

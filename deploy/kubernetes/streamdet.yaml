@@ -1,4 +1,4 @@
-# Needs Kubernetes 1.28, the image of deploy/Dockerfile, and a secret:
+# Needs Kubernetes 1.28, the image of deploy/Dockerfile, the topics payments and alerts, and a secret:
 #   kubectl create secret generic streamdet --from-literal=STREAMDET_TOKEN=... --from-literal=KAFKA_BROKERS=...
 apiVersion: v1
 kind: ConfigMap

@@ -2,7 +2,7 @@ groups:
   - name: streamdet
     rules:
       - alert: StreamdetDown
-        expr: up{job="streamdet"} == 0
+        expr: up{job="streamdet"} == 0 or up{app="streamdet"} == 0
         for: 2m
         labels: {severity: critical}
         annotations: {summary: The daemon does not answer.}

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from streamdet.pipeline.config import Config
     from streamdet.pipeline.group import Group
     from streamdet.pipeline.labels import Quality
-    from streamdet.service.replay import History
+    from streamdet.service.replay import Readable
     from streamdet.sinks.direct import Receiver
 
 
@@ -81,7 +81,7 @@ def replay(
 
     def follow(group: "Group") -> None:
         if scorer.labelled:
-            group.record = scorer.record
+            group.on_records = scorer.record
 
     with ExitStack() as stack:
         sinks = _outputs(stack, config, kinds, out, use_sinks)
@@ -108,7 +108,7 @@ def replay(
 
 def _history(
     given: Input, config: "Config", label: str | None, since: str | None, until: str | None
-) -> "History":
+) -> "Readable":
     if given.paths:
         if since or until:
             raise ConfigError("--from and --until are for a topic; leave out FILE")

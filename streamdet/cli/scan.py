@@ -23,7 +23,7 @@ from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from streamdet.core.events import Outlier
-    from streamdet.service.replay import History
+    from streamdet.service.replay import Readable
     from streamdet.service.scan import Question
 
 _COUNT = click.IntRange(1, 2**31 - 2)
@@ -164,7 +164,7 @@ def _table(
     group: str | None,
     encoding: str | None,
     memory: int | None,
-) -> tuple["History", list[str]]:
+) -> tuple["Readable", list[str]]:
     import csv
 
     from streamdet.core.batch import Layout

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from os.path import basename
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +60,11 @@ class Origin(NamedTuple):
     @property
     def name(self) -> str:
         """The same wherever a file lies, so that ids do not depend on its folder."""
-        return (
-            PurePath(self.path).name if self.partition is None else f"{self.path}:{self.partition}"
-        )
+        return basename(self.path) if self.partition is None else f"{self.path}:{self.partition}"
+
+    def record_id(self, position: int) -> str:
+        """For a record that has none of its own."""
+        return f"{self.name}:{position}"
 
     def describe(self, position: int) -> dict[str, str | int]:
         if self.partition is None:

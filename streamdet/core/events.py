@@ -128,7 +128,7 @@ Event = Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Stor
 
 
 class Raised(NamedTuple):
-    record: int  # the number of the record that caused the event
+    order: int  # the record that caused it: its number in a group, or its row in a batch
     stamp: int  # stream time at that record
     event: Event
     entity: str = ""  # an alert's, as its key in hex

@@ -10,7 +10,7 @@ A block is (d + 1, 32): one row per column, then the record numbers. A block of 
 from streamdet.core.arrays import Floats
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline
-from streamdet.core.lanes import Lanes, add, at_most, larger, load, multiply, splat, subtract
+from streamdet.core.simd import Lanes, add, at_most, larger, load, multiply, splat, subtract
 
 MAX_DIMENSIONS = 64
 _COLUMNS_PER_CHECK = 12

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.cores import on_all_cores
-from streamdet.core.lanes import LANES
+from streamdet.core.simd import LANES
 from streamdet.density.bounds import bound_leaves, mark_reached
 from streamdet.density.lists import WEIGHT, empty_lists
 from streamdet.density.locations import Locations

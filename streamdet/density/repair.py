@@ -5,7 +5,8 @@ import numpy as np
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import (
+from streamdet.core.metric import squared_distances, squared_gap_between, squared_gaps_to_box
+from streamdet.core.simd import (
     LANES,
     at_most,
     first_lane,
@@ -16,7 +17,6 @@ from streamdet.core.lanes import (
     splat,
     store,
 )
-from streamdet.core.metric import squared_distances, squared_gap_between, squared_gaps_to_box
 from streamdet.density.lists import (
     SIZE,
     UNLISTED,

@@ -12,8 +12,8 @@ import numpy as np
 from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import LANES, at_most, first_lane, lane, splat
 from streamdet.core.metric import squared_distances
+from streamdet.core.simd import LANES, at_most, first_lane, lane, splat
 from streamdet.density.lists import (
     K_SQUARE,
     MEAN_REACH,

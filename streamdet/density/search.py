@@ -7,7 +7,8 @@ import numpy as np
 from streamdet.core.arrays import LARGEST, Floats, Ints
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline
-from streamdet.core.lanes import (
+from streamdet.core.metric import squared_distances, squared_gaps_to_box
+from streamdet.core.simd import (
     LANES,
     Lanes,
     at_most,
@@ -21,7 +22,6 @@ from streamdet.core.lanes import (
     splat,
     store,
 )
-from streamdet.core.metric import squared_distances, squared_gaps_to_box
 from streamdet.density.lists import (
     K_SQUARE,
     LENGTH,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.lanes import LANES
+from streamdet.core.simd import LANES
 from streamdet.density.bounds import sparsest_leaves
 from streamdet.density.index import Index
 from streamdet.density.lists import WEIGHT

@@ -14,7 +14,7 @@ from streamdet.core.cores import on_all_cores
 from streamdet.core.cutting import PROBES, choose_cut, separate
 from streamdet.core.hints import natural, shaped, unrolled_axes
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import (
+from streamdet.core.simd import (
     LANES,
     first_lane,
     keep,

@@ -12,7 +12,7 @@ import numpy as np
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.hints import natural, shaped
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import (
+from streamdet.core.simd import (
     LANES,
     at_most,
     keep,

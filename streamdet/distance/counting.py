@@ -3,8 +3,8 @@
 from streamdet.core.arrays import Floats
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline
-from streamdet.core.lanes import LANES, at_most, count_lanes, first_lane, load, splat
 from streamdet.core.metric import covers, neighbours, squared_gaps
+from streamdet.core.simd import LANES, at_most, count_lanes, first_lane, load, splat
 from streamdet.distance.cells import (
     FILL,
     HEAD,

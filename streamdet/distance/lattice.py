@@ -14,7 +14,7 @@ import numpy as np
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.hints import natural, shaped
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import LANES
+from streamdet.core.simd import LANES
 from streamdet.distance.partition import Partition, home_of
 from streamdet.distance.records import HOMELESS, UNJUDGED, Records, sized_records
 from streamdet.distance.threshold import Threshold, threshold_at

@@ -6,7 +6,8 @@ import numpy as np
 
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import (
+from streamdet.core.metric import squared_distances, squared_gaps
+from streamdet.core.simd import (
     LANES,
     at_most,
     first_lane,
@@ -17,7 +18,6 @@ from streamdet.core.lanes import (
     smallest,
     splat,
 )
-from streamdet.core.metric import squared_distances, squared_gaps
 from streamdet.distance.cells import HEAD, NO_BLOCK, Cells, note_waste, place, sized_cells
 from streamdet.distance.records import Records, sized_records
 from streamdet.distance.threshold import Threshold, threshold_at

@@ -7,8 +7,8 @@ import numpy as np
 from streamdet.core.arrays import Floats, Int32s
 from streamdet.core.hints import natural, shaped, unrolled_axes
 from streamdet.core.jit import inline
-from streamdet.core.lanes import LANES
 from streamdet.core.ring import Ring
+from streamdet.core.simd import LANES
 
 UNJUDGED = -0.5  # a proof that has always expired, and is no outlier's
 HOMELESS = -1

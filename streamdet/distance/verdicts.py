@@ -13,7 +13,7 @@ import numpy as np
 from streamdet.core.arrays import Bools, Ints
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import LANES, at_most, first_lane, keep, load, smaller, smallest, splat
+from streamdet.core.simd import LANES, at_most, first_lane, keep, load, smaller, smallest, splat
 from streamdet.distance.cells import WASTED_READS, Cells, sized_cells
 from streamdet.distance.counting import count_neighbours, crowd_witness
 from streamdet.distance.lattice import Lattice, cube_witness

@@ -27,8 +27,10 @@ class Checkpoint:
         self._ids = RecordLog(database, "ids")
         self._ids_saved = database.load("ids").get("", 0)
 
-    def start(self, config: Config, kinds: Collection[str], *, deferred: bool = False) -> Pipeline:
-        """A pipeline with the stored counts and ids, but without any group."""
+    def without_groups(
+        self, config: Config, kinds: Collection[str], *, deferred: bool = False
+    ) -> Pipeline:
+        """A pipeline with the stored counts and ids."""
         key_file = Path(config.state.key_file or self.database.folder / "key")
         pipeline = Pipeline(config, kinds, load_secret(self.database, key_file), deferred=deferred)
         pipeline.counts = msgspec.convert(self.database.load("counts").get("", {}), Totals)
@@ -43,7 +45,7 @@ class Checkpoint:
         self, config: Config, kinds: Collection[str], *, deferred: bool = False
     ) -> Pipeline:
         """The pipeline as it was last saved, under `config`."""
-        pipeline = self.start(config, kinds, deferred=deferred)
+        pipeline = self.without_groups(config, kinds, deferred=deferred)
         for name, saved in saved_groups(self.database).items():
             group = pipeline.group(name)
             slides = self.stores[name].restore(saved, self.origins)

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from fnmatch import fnmatch
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TypeVar
@@ -108,7 +109,10 @@ def check_addresses(config: Config) -> None:
 
 
 def _matches(path: str, pattern: str) -> bool:
-    return Path(os.path.abspath(path)).match(os.path.abspath(pattern).replace("/**/", "/"))
+    path, pattern = os.path.abspath(path), os.path.abspath(pattern)
+    if "**" in pattern:  # to `fnmatch`, any star reaches across folders
+        return fnmatch(path, pattern.replace("**/", "*"))
+    return Path(path).match(pattern)
 
 
 def listen_address(listen: str) -> tuple[str, int] | None:

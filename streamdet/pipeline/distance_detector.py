@@ -10,8 +10,8 @@ from streamdet.distance.grid import SlidingGrid
 from streamdet.distance.lattice import MAX_RADIUS
 from streamdet.distance.nearest import NUMBER, SQUARE, Evidence
 from streamdet.distance.threshold import Threshold
+from streamdet.pipeline.alerts import NEAREST_SHOWN, Findings
 from streamdet.pipeline.config import Distance
-from streamdet.pipeline.explain import NEAREST_SHOWN, Findings
 
 _FLAGGED_IN_WARMUP = 0.02
 

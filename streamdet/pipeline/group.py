@@ -39,7 +39,7 @@ class Group:
         self.warmup, self.noise = Warmup(config.window), Noise(config, secret)
         self.judging: Judging | None = None
         self.arrived = self.primed = self.warmed_with = self.alerts = self.clock_returns = 0
-        self.record: Recorder = lambda first, batch, stamps, values: None
+        self.on_records: Recorder = lambda first, batch, stamps, values: None
         self.divert: Divert | None = None
 
     def process(self, batch: Batch) -> list[Raised]:
@@ -50,13 +50,13 @@ class Group:
             taken = 0
             if not self.judging and len(stamps):
                 taken = self.warmup.take(batch, stamps)
-                self.record(self.arrived, batch.slice(0, taken), stamps[:taken], None)
+                self.on_records(self.arrived, batch.slice(0, taken), stamps[:taken], None)
                 if self.warmup.complete:
                     raised += self.end_warmup()
             if self.judging and taken < len(stamps):
                 rest = batch.slice(taken, len(stamps))
                 values = self.extractor.values(rest, stamps[taken:])
-                self.record(self.arrived + taken, rest, stamps[taken:], values)
+                self.on_records(self.arrived + taken, rest, stamps[taken:], values)
                 raised += self.judging.judge(rest, stamps[taken:], values)
             self.arrived += len(stamps)
             batch = batch.slice(len(stamps), len(batch))
@@ -90,7 +90,7 @@ class Group:
         config, batch, stamps = self.config, self.warmup.records(), self.warmup.stamps
         self.warmup, self.warmed_with = Warmup(config.window), len(batch)
         values = self.extractor.values(batch, stamps)
-        self.record(0, batch, stamps, values)
+        self.on_records(0, batch, stamps, values)
         judging = self.start_judging(choose_radius(config.distance, self.extractor.points(values)))
         whose = f" for the group {quote(self.name)}" if config.window.grouped else ""
         if not self.divert:  # or the radius is only the least of those tried

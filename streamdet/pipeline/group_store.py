@@ -24,7 +24,7 @@ from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.stored_rows import Rows, from_stored, to_stored
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
-from streamdet.storage.record_log import RecordLog
+from streamdet.storage.record_log import RecordLog, clear_logs
 
 _LEAST_SNAPSHOT_GAP = 100_000
 
@@ -70,11 +70,12 @@ class GroupStore:
         self._database, self._group, self._meaning = database, group, Meaning.of(group.config)
         self._records = records_of(database, group.name)
         self._pending: list[tuple[int, Batch, Ints, Floats | None]] = []
+        self._history_prefix = f"history:{_json(group.name)}:"
         self._privacy = Privacy.of(group.config)
         self._history_at = self._clock_returns = 0
         self._standing: object = None  # the outliers last saved
         self._cooldowns: dict[str, int | None] = {}
-        group.record, group.noise.on_change = self._record, self._cooldowns.__setitem__
+        group.on_records, group.noise.on_change = self._record, self._cooldowns.__setitem__
         group.noise.load(database.load(f"cooldown:{group.name}"))
 
     def save(self) -> None:
@@ -98,10 +99,15 @@ class GroupStore:
         database.save(f"cooldown:{group.name}", self._cooldowns)
         self._cooldowns.clear()
         saved = SavedGroup(
-            self._meaning,
-            *(group.arrived, group.primed, group.alerts, group.clock.state.tolist()),
-            *(group.extractor.learnt, group.warmed_with, self._history_at),
-            judging.save() if judging else None,
+            meaning=self._meaning,
+            arrived=group.arrived,
+            primed=group.primed,
+            alerts=group.alerts,
+            clock=group.clock.state.tolist(),
+            learnt=group.extractor.learnt,
+            warmup=group.warmed_with,
+            history_at=self._history_at,
+            judging=judging.save() if judging else None,
         )
         database.save("group", {group.name: saved if group.arrived else None})
 
@@ -143,10 +149,7 @@ class GroupStore:
         """The group begins again at record 0."""
         self._records.clear()
         self._history_at = 0
-        prefix = self._history(()).name[:-2]
-        query = "SELECT DISTINCT log FROM pages WHERE log > ?1 AND log < ?1 || char(1114111)"
-        for (log,) in self._database.run(query, prefix):
-            RecordLog(self._database, log).clear()
+        clear_logs(self._database, self._history_prefix)
 
     def _snapshot_if_due(self) -> None:
         group, history = self._group, self._group.extractor.history
@@ -170,5 +173,8 @@ class GroupStore:
         return rows
 
     def _history(self, fields: Owned) -> RecordLog:
-        names = msgspec.json.encode([self._group.name, fields]).decode()
-        return RecordLog(self._database, f"history:{names}")
+        return RecordLog(self._database, f"{self._history_prefix}{_json(fields)}")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -20,9 +20,9 @@ from streamdet.core.extent import Extent
 from streamdet.density.window import lof_scores
 from streamdet.distance.nearest import NUMBER
 from streamdet.features.extractor import Extractor, Learnt
+from streamdet.pipeline.alerts import NEAREST_SHOWN, Explainer
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import DistanceDetector
-from streamdet.pipeline.explain import NEAREST_SHOWN, Explainer
 from streamdet.pipeline.lof_detector import rounded
 from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords

@@ -14,12 +14,12 @@ from streamdet.core.extent import Extent
 from streamdet.distance.grid import SlidingGrid
 from streamdet.distance.nearest import SQUARE
 from streamdet.features.extractor import Extractor
+from streamdet.pipeline.alerts import Explainer
 from streamdet.pipeline.audit import Auditor, Claim
 from streamdet.pipeline.chores import catch_up
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import DistanceDetector
 from streamdet.pipeline.drift import BLOCK, DriftWatch
-from streamdet.pipeline.explain import Explainer
 from streamdet.pipeline.lof_detector import LofDetector, Slide
 from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
@@ -109,7 +109,7 @@ class Judging:
             self.distance.unjudged = together.unjudged
             self.distance.grid.move(self.extent.start, self.extent.end)
         raised += self._slide(len(batch), self.extent.start, self.extent.end, 0)
-        return [event._replace(record=len(batch) - 1) for event in raised]
+        return [event._replace(order=len(batch) - 1) for event in raised]
 
     def save(self) -> SavedJudging:
         return SavedJudging(
@@ -182,7 +182,7 @@ class Judging:
         others = self._alerts(self.distance, first, stamps, values) if self.distance else []
         if "drift" in self._kinds:
             others += self.drift.add(first, values, stamps)
-        placed += [(event.record, event) for event in others]
+        placed += [(event.order, event) for event in others]
         return [event for _, event in sorted(placed, key=itemgetter(0))]
 
     def finish(self) -> list[Raised]:

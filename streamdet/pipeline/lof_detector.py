@@ -18,8 +18,8 @@ from streamdet.core.events import INFINITE, Raised, Ranked, Window
 from streamdet.core.ring import Ring
 from streamdet.density.sliding import SlidingLof
 from streamdet.features.extractor import Extractor
+from streamdet.pipeline.alerts import NEAREST_SHOWN, Explainer, Findings
 from streamdet.pipeline.config import Config, Lof
-from streamdet.pipeline.explain import NEAREST_SHOWN, Explainer, Findings
 from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.wording import times_over

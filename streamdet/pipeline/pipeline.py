@@ -1,5 +1,6 @@
 """Batches in, events out, with every record accounted for."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
@@ -23,6 +24,8 @@ from streamdet.pipeline.standing import stage_of, standing_of
 
 _LONGEST_GROUP_NAME = 200
 
+log = logging.getLogger(__name__)
+
 
 class Pipeline:
     def __init__(
@@ -43,6 +46,7 @@ class Pipeline:
         self.first_reject: Reject | None = None
         self.last_audit: Audit | None = None
         self.rejects_in_a_row = 0
+        self._told_full = False
         self._now = 0  # the stream time of the group that had the last record
 
     @property
@@ -58,22 +62,23 @@ class Pipeline:
     def process(self, batch: Batch) -> list[Raised]:
         """The events of a batch, in the order that its records would cause them one by one.
 
-        Their `record` is a row of the batch.
+        Their `order` is a row of the batch.
         """
-        trailing = sum(row.before_row == len(batch) for row in batch.rejected)
-        self.rejects_in_a_row = trailing + (0 if len(batch) else self.rejects_in_a_row)
         self.counts.read += len(batch) + len(batch.rejected)
         rejected, placed, now = list(batch.rejected), [], self._now
+        turned_away: list[int] = []
         for name, rows in self._by_group(batch, self.admission.admit(batch, self.counts)):
             if not self._has_room_for(name):
                 rejected += self._turned_away(batch, name, rows)
+                turned_away += rows.tolist()
                 continue
             group = self.group(name)
             first, self.counts.accepted = group.arrived, self.counts.accepted + len(rows)
             raised = self.settle(group, group.process(_part(batch, rows)))
-            row_of = rows.take([each.record - first for each in raised], mode="clip").tolist()
+            row_of = rows.take([each.order - first for each in raised], mode="clip").tolist()
             placed += [Raised(row, *each[1:]) for row, each in zip(row_of, raised, strict=True)]
             self._now = group.clock.now or 0
+        self._count_run_of_rejects(len(batch), rejected, turned_away)
         if rejected:
             rejected.sort(key=attrgetter("before_row"))
             rejects = rejects_of(Batch(batch.columns, batch.origins, rejected))
@@ -82,7 +87,7 @@ class Pipeline:
             pairs = zip(rejected, rejects, strict=True)
             placed[:0] = [Raised(row.before_row, now, reject) for row, reject in pairs]
         return (
-            sorted(placed, key=attrgetter("record"))
+            sorted(placed, key=attrgetter("order"))
             if rejected or self.config.window.grouped
             else placed
         )
@@ -161,12 +166,23 @@ class Pipeline:
         names = pc.utf8_trim_whitespace(self._privacy.column(batch, by).take(rows).fill_null(""))
         return _runs(pc.utf8_slice_codeunits(names, 0, _LONGEST_GROUP_NAME), rows)
 
+    def _count_run_of_rejects(
+        self, rows: int, rejected: list[Rejected], turned_away: list[int]
+    ) -> None:
+        refused = set(turned_away)
+        last_sound = next((row for row in reversed(range(rows)) if row not in refused), -1)
+        run = sum(row.before_row > last_sound for row in rejected)
+        self.rejects_in_a_row = run + self.rejects_in_a_row * (last_sound < 0)
+
     def _has_room_for(self, name: str) -> bool:
         return name in self.groups or len(self.groups) < self.config.window.max_groups
 
     def _turned_away(self, batch: Batch, name: str, rows: Ints) -> list[Rejected]:
         window = self.config.window
         reason = f"the group {quote(name)} is past the limit of {window.max_groups:,} groups"
+        if not self._told_full:
+            self._told_full = True
+            log.error("%s, so its records are rejected; raise window.max_groups", reason)
         origins, positions = (batch.columns[key].to_numpy()[rows] for key in ("origin", "position"))
         places = zip(origins.tolist(), positions.tolist(), rows.tolist(), strict=True)
         return [

@@ -39,9 +39,8 @@ class Privacy(NamedTuple):
         origins, positions = (
             batch.columns[name].to_numpy().tolist() for name in ("origin", "position")
         )
-        names = {origin: batch.origins[origin].name for origin in set(origins)}
         return [
-            given or f"{names[origin]}:{position}"
+            given or batch.origins[origin].record_id(position)
             for given, origin, position in zip(ids, origins, positions, strict=True)
         ]
 

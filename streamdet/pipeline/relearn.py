@@ -17,7 +17,7 @@ from streamdet.storage.pages import DamagedState
 
 def relearn(checkpoint: Checkpoint, config: Config, fresh: bool) -> Iterator[str]:
     """Inside a transaction. Says what it does with each group."""
-    groups, pipeline = saved_groups(checkpoint.database), checkpoint.start(config, ())
+    groups, pipeline = saved_groups(checkpoint.database), checkpoint.without_groups(config, ())
     if not groups and not fresh:
         raise StreamdetError("the state holds no records yet, so there is nothing to learn from")
     for name, saved in groups.items():

@@ -20,9 +20,9 @@ from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.distance.lattice import MAX_RADIUS
 from streamdet.features.keys import NO_SECRET
+from streamdet.pipeline.alerts import entity_keys
 from streamdet.pipeline.config import Config, Distance
 from streamdet.pipeline.distance_detector import radius_flagging
-from streamdet.pipeline.explain import entity_keys
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.labels import Score, Scorer
 from streamdet.pipeline.noise import Noise
@@ -63,7 +63,7 @@ def take_bearings(config: Config, distance: Distance, opening: Iterable[Batch]) 
             if values is not None and not first:
                 warmups[group.name] = values
 
-        group.record, group.divert = record, lambda batch, stamps, squares: None
+        group.on_records, group.divert = record, lambda batch, stamps, squares: None
 
     pipeline.on_group = follow
     logging.disable(logging.WARNING)  # the run itself will say it all
@@ -90,7 +90,7 @@ class Tuning:
         self._flagged: list[_Flagged] = []
 
     def follow(self, group: Group) -> None:
-        group.record, group.divert = self._scorer.record, partial(self._note, group.name)
+        group.on_records, group.divert = self._scorer.record, partial(self._note, group.name)
 
     def spread(self, bearings: Bearings) -> list[float]:
         """Radii in even ratios, up to one that flags next to nothing."""

@@ -2,8 +2,9 @@
 
 import glob
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -26,12 +27,14 @@ _PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
 def check(config: Config) -> Iterator[str]:
     """Says what is sound, and raises at the first thing that is not."""
     yield "config: ok"
+    positions = None
     try:
         with closing(Lanes(config)) as lanes:
             lanes.lock()
             lanes.restore()
             status = Status(lanes)
             status.publish()
+            positions = lanes.positions()
             for path in [] if status.groups else history_paths(config):
                 next(iter(Files([path], config.layout, config.source.encoding)), None)
             yield f"state: ok, {status.stage}"
@@ -40,7 +43,7 @@ def check(config: Config) -> Iterator[str]:
             yield f"http: ok, {config.http.listen} is free"
     except StateInUse:
         yield "state: in use by a running streamdet, so neither it nor the port was checked"
-    yield f"source: {_check_source(config)}"
+    yield f"source: {_check_source(config, positions)}"
     for sink in config.sinks:
         try:
             with closing(open_outlet(sink)) as outlet:
@@ -50,13 +53,16 @@ def check(config: Config) -> Iterator[str]:
         yield f"{sink.type} sink: ok"
 
 
-def _check_source(config: Config) -> str:
+def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
     if config.source.paths and not any(
         glob.glob(path, recursive=True) for path in config.source.paths
     ):
         return "no file matches yet; `run` will wait for one"
+    resuming: Mapping[str, Any] = {}
     sampling = replace(config, source=replace(config.source, group=None, start="earliest"))
-    with open_source(sampling, Origins(), {}) as source:
+    if config.source.shard and positions is not None:  # so that a folder left behind is missed now
+        sampling, resuming = config, positions
+    with open_source(sampling, Origins(), resuming) as source:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
             batch = (polled := source.poll(0.2)) and polled.batch

@@ -67,7 +67,7 @@ class Courier:
                 known = isinstance(error, SendError | StreamdetError | OSError)
                 self.errors, self.problem = (
                     self.errors + 1,
-                    str(error) if known else repr(type(error)),
+                    str(error) if known else type(error).__name__,
                 )
                 pause = max(wait, getattr(error, "retry_after", 0))
                 log.warning("sink %s: %s; trying again in %.1f s", self.name, self.problem, pause)
@@ -125,7 +125,7 @@ class Courier:
 def start_couriers(config: Config, database: Database) -> list[Courier]:
     """A new sink starts at the journal's end, or where a sink that it replaces left off."""
     sinks = config.sinks
-    saved = msgspec.convert(database.load("sink"), dict[str, Cursor])
+    saved = msgspec.convert(database.load("sink"), dict[str, Cursor], str_keys=True)
     gone = saved.keys() - {sink.identity for sink in sinks}
     cursors = {}
     for sink in sinks:

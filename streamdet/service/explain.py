@@ -26,7 +26,7 @@ from streamdet.pipeline.inquiry import (
 )
 from streamdet.pipeline.state_folders import state_folders
 from streamdet.pipeline.stored_rows import Rows, from_stored
-from streamdet.service.replay import History, Progress, replay
+from streamdet.service.replay import Progress, Readable, replay
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal
 from streamdet.storage.record_log import RecordLog
@@ -115,7 +115,7 @@ class _Search:
 
     kinds = ("alert", "suppressed")
 
-    def __init__(self, config: Config, history: History, record_id: str) -> None:
+    def __init__(self, config: Config, history: Readable, record_id: str) -> None:
         self._config, self._history, self._record_id = config, history, record_id
         self.events: list[Alert | Suppressed] = []
         self.read: list[Explanation] = []  # each with why it would not have been judged
@@ -139,7 +139,7 @@ class _Search:
                 self.read[-1].reasons.append(f"not judged: {why}")
             for bad in batch.rejected:
                 origin = batch.origins[bad.origin]
-                if self._record_id == f"{origin.name}:{bad.position}":
+                if self._record_id == origin.record_id(bad.position):
                     source, reasons = origin.describe(bad.position), [f"rejected: {bad.reason}"]
                     self.read.append(
                         Explanation(record_id=self._record_id, source=source, reasons=reasons)
@@ -168,12 +168,12 @@ class _Search:
                     found = identify(self._config, batch, row, group.name)
                     self.judged.append((found, group, rows, held[0][0], first + row))
 
-        group.record = record
+        group.on_records = record
 
 
 def explain_replayed(
     config: Config,
-    history: History,
+    history: Readable,
     record_id: str,
     time_order: bool,
     on_progress: Callable[[Progress], None],

@@ -41,6 +41,7 @@ class Lane:
 class Lanes:
     def __init__(self, config: Config) -> None:
         self.config, self.origins = config, Origins()
+        self.rejects_in_a_row = 0  # a quiet partition's old ones do not count
         self._lanes: dict[Path, Lane] = {}
         self._databases: dict[Path, Database] = {}
 
@@ -72,6 +73,9 @@ class Lanes:
         for folder, lane in self._lanes.items():
             if folder in parts or lane.engine.has_results:
                 lane.commit(parts.get(folder) or Polled(None, {}))
+        fed = (self._lanes[folder] for folder, part in parts.items() if part.batch is not None)
+        runs = (lane.engine.pipeline.rejects_in_a_row for lane in fed)
+        self.rejects_in_a_row = min(runs, default=self.rejects_in_a_row)
 
     def reload(self, config: Config) -> None:
         """A restart from the last commit, so the two cannot differ. A failure changes nothing."""

@@ -64,7 +64,10 @@ class LivePage:
             parts = {
                 "figures": render.part("figures", {**figures, **(clock if now else {})}),
                 "group": render.part("options", sorted(groups), name),
-                "picture": self._part(partial(self._picture, name, axes or (0,)), counts.read),
+                "picture": self._part(
+                    partial(self._picture, name, axes or (0,)),
+                    (counts.read, status.lanes.config.digest),
+                ),
                 "rate": self._part(partial(self._rate), (events, now)),
                 "feed": self._part(partial(self._feed, search[:_LONGEST_SEARCH]), events),
                 "top": render.part("top", group.top[:_LISTED] if group else (), no_top),
@@ -140,6 +143,8 @@ class LivePage:
         if config.audit:
             outcome = f"{counts.audits:,} run, {counts.audit_mismatches:,} disagreed"
             yield "audits", not counts.audit_mismatches, outcome
+        if status.failed_reloads:
+            yield "config", False, f"{status.failed_reloads:,} reloads refused; see the log"
         drifts = (
             zip(config.features, group.drift, strict=False) for group in status.groups.values()
         )

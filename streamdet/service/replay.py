@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from streamdet.pipeline.pipeline import Pipeline
 
 
-class History(Protocol):
+class Readable(Protocol):
     """Files, or a stretch of a topic."""
 
     @property
@@ -35,7 +35,7 @@ class Arrivals:
     """History in the order to be judged. It is read from the moment that this is made."""
 
     def __init__(
-        self, history: History, time_order: bool, on_progress: Callable[[Progress], None]
+        self, history: Readable, time_order: bool, on_progress: Callable[[Progress], None]
     ) -> None:
         self._history, self._on_progress = history, on_progress
         self._order = order = TimeOrder() if time_order else None
@@ -63,7 +63,7 @@ class Arrivals:
 
 def replay(
     config: Config,
-    history: History,
+    history: Readable,
     sinks: Sequence[Receiver],
     *,
     time_order: bool,
@@ -88,7 +88,7 @@ def replay(
     return pipeline
 
 
-def _in_time_order(history: History, order: TimeOrder) -> Iterator[Batch]:
+def _in_time_order(history: Readable, order: TimeOrder) -> Iterator[Batch]:
     """The rejected rows as they are read, since they may have no time; then the records."""
     for count, batch in enumerate(history):
         order.add(batch)

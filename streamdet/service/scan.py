@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,11 +14,12 @@ from streamdet.pipeline.counts import Counts
 from streamdet.pipeline.scan_table import ScanTable
 from streamdet.pipeline.units import size_text
 from streamdet.service.read_ahead import ReadAhead
-from streamdet.service.replay import History, Progress
+from streamdet.service.replay import Progress, Readable
 from streamdet.storage.paged_table import page_rows_for
 
 if TYPE_CHECKING:
     from streamdet.distance.batch.choice import Algorithm
+    from streamdet.distance.batch.shared_out import Cluster
 
 USUAL_MEMORY = 1 << 30
 # The rest is for pages on their way, and for what the allocator has yet to give back.
@@ -57,7 +57,7 @@ class Scan:
         self,
         columns: list[str],
         question: Question,
-        cluster: "tuple[Executor, int] | None",
+        cluster: "Cluster | None",
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._question, self._cluster, self._on_progress = question, cluster, on_progress
@@ -67,7 +67,7 @@ class Scan:
         self.summary = ScanSummary()
         self.first_reject: Reject | None = None
 
-    def convert(self, history: History, on_rejects: Callable[[list[Reject]], None]) -> None:
+    def convert(self, history: Readable, on_rejects: Callable[[list[Reject]], None]) -> None:
         """Read the input into pages, and fit the scales."""
         table, points, summary = self.table, self.table.points, self.summary
         with closing(ReadAhead(history, depth=1)) as batches:
@@ -124,8 +124,8 @@ class Scan:
             )
         try:
             if self._cluster:
-                outliers = shared_out(points, radius, needed, self._memory, *self._cluster)
-                scanned = Scanned(outliers, "nested-loop", f"on {self._cluster[1]} Dask workers")
+                outliers = shared_out(points, radius, needed, self._memory, self._cluster)
+                scanned = Scanned(outliers, "nested-loop", "on a Dask cluster")
             else:
                 scanned = find_outliers(points, radius, needed, question.algorithm, self._memory)
         except DoesNotFit as error:

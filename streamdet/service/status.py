@@ -47,7 +47,6 @@ class Status:
         )
         self._groups: dict[str, Standing] = {}
         self._counts: list[Totals] = []
-        self._rejects_in_a_row = 0
         self._heard: float | None = None
         self._noticed: dict[str, float] = {}
         self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
@@ -91,7 +90,6 @@ class Status:
             self.committed_at = max(self.committed_at, engine.committed_at)
             self.audit, engine.pipeline.last_audit = engine.pipeline.last_audit or self.audit, None
         self.waiting_slides = self.lanes.waiting_slides
-        self._rejects_in_a_row = max((e.pipeline.rejects_in_a_row for e in engines), default=0)
         self._counts = [replace(engine.pipeline.counts) for engine in engines]
         self._heard = time.monotonic()
         while not self._questions.empty():
@@ -110,7 +108,7 @@ class Status:
         self.latency.observe(seconds)
         if batch.rejected and self._may_notice("reject"):
             row = batch.rejected[0]
-            place = f"{batch.origins[row.origin].name}:{row.position}"
+            place = batch.origins[row.origin].record_id(row.position)
             log.warning("rejected %d, the first at %s: %s", len(batch.rejected), place, row.reason)
         blank = batch.blank_fields(self.lanes.config.history_fields)
         if blank and self._may_notice("blank"):
@@ -128,7 +126,7 @@ class Status:
         checks = {
             "starting": self._heard is None,
             "the source cannot be read": bool(self.source.problems),
-            "recent records were all rejected": self._rejects_in_a_row >= _REJECTS_IN_A_ROW,
+            "recent records were all rejected": self.lanes.rejects_in_a_row >= _REJECTS_IN_A_ROW,
             "a sink's backlog is full, so reading has paused": self.backlog_full,
             **{f"the sink {name} is failing": sink.failing for name, sink in self.sinks.items()},
         }

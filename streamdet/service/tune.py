@@ -12,7 +12,7 @@ from streamdet.pipeline.config import Config
 from streamdet.pipeline.labels import Scorer
 from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.tuning import Trial, Tuning, take_bearings
-from streamdet.service.replay import Arrivals, History, Progress
+from streamdet.service.replay import Arrivals, Progress, Readable
 
 _OPENING_WARMUPS = 5  # with groups, so that the largest is likely to have had its own
 
@@ -24,7 +24,7 @@ class Tuned(NamedTuple):
 
 def tune(
     config: Config,
-    history: History,
+    history: Readable,
     scorer: Scorer,
     radii: Sequence[float],
     budget: float | None,

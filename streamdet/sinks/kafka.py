@@ -24,7 +24,7 @@ class KafkaOutlet(Outlet):
             )
             producer.partitions_for(topic)
             sent = [
-                producer.send(topic, entry.body, entry.key and entry.key.encode())
+                producer.send(topic, entry.body, entry.entity and entry.entity.encode())
                 for entry in entries
             ]
             # A flush returns normally even when records have expired.

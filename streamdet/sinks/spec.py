@@ -23,5 +23,10 @@ class Sink(Connection, frozen=True):
     @property
     def identity(self) -> str:
         """Names its cursor by where it writes, without a URL's secrets."""
-        target = self.path and os.path.abspath(self.path), self.topic, self.url
+        target = (
+            self.path and os.path.abspath(self.path),
+            self.topic,
+            self.url,
+            self.bootstrap_servers,
+        )
         return f"{self.type}:{hashlib.sha256(repr(target).encode()).hexdigest()[:16]}"

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from streamdet.core.events import Storm
 from streamdet.storage.journal import Entry
 
+_PERIODS_KEPT = 64
+
 
 class Rate(NamedTuple):
     alerts: int
@@ -17,10 +19,12 @@ class Rate(NamedTuple):
 
 
 class Allowance(Struct, frozen=True):
-    """What a sink has used of the current period."""
+    """How many alerts a sink has had in each recent period.
 
-    period: int = 0
-    passed: int = 0
+    There are several, since each group has its own stream time, and LOF's alerts come late.
+    """
+
+    counts: dict[int, int] = {}
     storm: Storm | None = None
 
 
@@ -35,18 +39,21 @@ def fold(
     """The entries to send. They do not depend on how the journal is cut into batches."""
     if rate is None:
         return list(entries), used
-    sending = []
+    sending, counts, storm = [], dict(used.counts), used.storm
     for entry in entries:
         if entry.type == "alert":
-            if (period := entry.stamp // rate.microseconds) != used.period:
-                sending += storm_entries(used)
-                used = Allowance(period)
-            if used.passed >= rate.alerts:
-                used = replace(used, storm=_grown(used.storm, entry))
+            period = entry.stamp // rate.microseconds
+            if period not in counts:
+                sending += storm_entries(Allowance(storm=storm))
+                storm = None
+                if len(counts) == _PERIODS_KEPT:
+                    del counts[next(iter(counts))]
+            count = counts[period] = counts.pop(period, 0) + 1
+            if count > rate.alerts:
+                storm = _grown(storm, entry)
                 continue
-            used = replace(used, passed=used.passed + 1)
         sending.append(entry)
-    return sending, used
+    return sending, Allowance(counts, storm)
 
 
 def storm_entries(used: Allowance) -> list[Entry]:

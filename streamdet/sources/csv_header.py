@@ -13,8 +13,9 @@ from streamdet.core.errors import ConfigError, StreamdetError, suggest
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 2000
 _SEPARATORS = ",;\t|"
-# A line, in which a short quoted heading may be wrapped.
-_LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n])*+)(?:\r\n|\r|\n)')
+# A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks;
+# a possessive repeat would do too, but early releases of Python 3.11 get that wrong.
+_LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n"]+|")*)(\r\n|\r|\n|\Z)')
 _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
 
 
@@ -36,7 +37,7 @@ def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | Non
 
     None while more data may yet bring it.
     """
-    lines = list(islice(_LINE.finditer(data), 2 * MAX_TITLE_LINES))
+    lines = [line for line in islice(_LINE.finditer(data), 2 * MAX_TITLE_LINES) if line[2]]
     final = final or len(lines) >= MAX_TITLE_LINES
     plain = {_plain(name) for name in wanted}
     numbered = all(name.isdecimal() for name in wanted)

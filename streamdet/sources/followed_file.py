@@ -36,7 +36,7 @@ class Place(Struct):
     separator: str = ""  # "{" for JSON Lines
     whole: bool = False  # gzip, Parquet or a workbook: `offset` is its size when it was opened
     finished: bool = False
-    gone_at: float = 0  # when the file was last found, once it no longer is
+    gone_at: float = 0  # when the file was found to be missing
 
 
 def fingerprint(descriptor: int, place: Place) -> int:
@@ -64,7 +64,7 @@ class FollowedFile:
         self.seen = (-1, 0)  # the size and modification time at which nothing more could be read
         self._layout, self._encoding, self._origins = layout, encoding, origins
         self._parser: LineParser | None = None
-        self._whole: Generator[Batch, None, None] | None = None
+        self._batches: Generator[Batch, None, None] | None = None
 
     def read(self, descriptor: int, last: bool) -> tuple[Batch | None, list[bytes]]:
         """The next rows, and the text of those rejected. If `last`, the file will not grow."""
@@ -79,13 +79,13 @@ class FollowedFile:
         else:
             result = self._read_lines(descriptor, last)
         place.fingerprint = fingerprint(descriptor, place)
-        if (place.offset, place.line) == before and self._whole is None:
+        if (place.offset, place.line) == before and self._batches is None:
             self.seen = status.st_size, status.st_mtime_ns
         return result
 
     def close(self) -> None:
-        if self._whole:
-            self._whole.close()
+        if self._batches:
+            self._batches.close()
 
     def _read_lines(self, descriptor: int, last: bool) -> tuple[Batch | None, list[bytes]]:
         place = self.place
@@ -96,10 +96,11 @@ class FollowedFile:
         if len(data) == size and b"\n" not in data and b"\r" not in data:
             return self._skip_line(descriptor), [data[:_PRINT_BYTES]]
         final = last and len(data) < size
-        whole = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        end = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         start = len(codecs.BOM_UTF8) * (not place.offset and data.startswith(codecs.BOM_UTF8))
-        text = data[start:whole]
+        text = data[start:end]
         if not text.strip():
+            place.offset, place.line = place.offset + end, place.line + len(text.splitlines())
             return None, []
         if codecs.lookup(self._encoding).name != "utf-8":
             text = text.decode(self._encoding, "surrogateescape").encode(errors="surrogateescape")
@@ -113,8 +114,8 @@ class FollowedFile:
                 parser.parse(text, final=True)  # says what is missing; the header may yet come
             return None, []
         if used < len(text):  # a quoted field is still open
-            whole = start + sum(map(len, data[start:].splitlines(True)[: parser.line - first_line]))
-        self._parser, place.offset, place.line = parser, place.offset + whole, parser.line
+            end = start + sum(map(len, data[start:].splitlines(True)[: parser.line - first_line]))
+        self._parser, place.offset, place.line = parser, place.offset + end, parser.line
         place.header, place.separator = (
             (parser.header, parser.separator) if isinstance(parser, CsvParser) else ([], "{")
         )
@@ -143,11 +144,11 @@ class FollowedFile:
         if place.finished and size == place.offset:
             return None, []
         place.offset, place.finished = size, False
-        whole, self._whole = (
-            self._whole or iter(Files([self.path], self._layout, self._encoding)),
+        batches, self._batches = (
+            self._batches or iter(Files([self.path], self._layout, self._encoding)),
             None,
         )
-        for batch in whole:
+        for batch in batches:
             if batch.origins[0].path != path_text(self.path):
                 raise StreamdetError(
                     "a workbook with several sheets can be replayed, but not followed"
@@ -159,7 +160,7 @@ class FollowedFile:
                 origin = Origin(place.path, batch.origins[0].unit)
                 rejected = [row for row in batch.rejected if row.position >= place.line]
                 batch = Batch(batch.columns, [origin], rejected).numbered_in(self._origins)
-                self._whole, place.line = whole, last + 1
+                self._batches, place.line = batches, last + 1
                 return batch, [b""] * len(rejected)
         place.finished = True
         return None, []

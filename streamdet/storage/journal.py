@@ -12,7 +12,7 @@ from streamdet.storage.database import Database
 class Entry(NamedTuple):
     type: str
     stamp: int  # stream time
-    key: str | None  # the entity
+    entity: str | None
     body: bytes
 
 
@@ -62,10 +62,11 @@ class Journal:
         """The newest alerts, suppressed or not, that have this text in any letter case."""
         query = (
             "SELECT type, stamp, key, body FROM events NOT INDEXED WHERE type IN ('alert', "
-            "'suppressed') AND instr(lower(CAST(body AS TEXT)), lower(?)) "
-            "ORDER BY number DESC LIMIT ?"
+            "'suppressed') AND CAST(body AS TEXT) GLOB ? ORDER BY number DESC LIMIT ?"
         )
-        return list(map(Entry._make, self._database.run(query, text, most)))
+        # SQLite knows the cases of ASCII alone.
+        cases = (f"[{c}{c.swapcase()}]" if c.isalpha() or c in "*?[" else c for c in text)
+        return list(map(Entry._make, self._database.run(query, f"*{''.join(cases)}*", most)))
 
     def alert_stamps(self, most: int) -> list[int]:
         query = "SELECT stamp FROM events WHERE type = 'alert' ORDER BY stamp DESC LIMIT ?"

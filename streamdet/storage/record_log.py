@@ -87,6 +87,13 @@ class RecordLog:
                 yield max(first, start), part[max(0, start - first) :]
 
 
+def clear_logs(database: Database, prefix: str) -> None:
+    """Those that are in pages alone, and whose names begin so."""
+    query = "SELECT DISTINCT log FROM pages WHERE log > ?1 AND log < ?1 || char(1114111)"
+    for (name,) in database.run(query, prefix):
+        RecordLog(database, name).clear()
+
+
 def page_path(database: Database, page: int) -> Path:
     return database.folder / "pages" / f"{page:012}.arrow"
 

@@ -12,6 +12,7 @@ import numpy as np
 from streamdet.core.arrays import Floats
 from streamdet.distance.cell_grid import CellGrid, GridFull
 from streamdet.distance.colours import COLOURS
+from streamdet.distance.lattice import MAX_INDEX
 from streamdet.web.ticks import Tick, round_ticks
 
 _MOST_CELLS = 4000
@@ -68,16 +69,24 @@ def draw(
 ) -> Picture | None:
     """Points have a column for each of the one or two `measures`. Without M, cells are grey."""
     grid = CellGrid(radius, len(measures), _ROOM_FOR_CELLS)
+    shift: Floats | None = None
     try:
         for points in pages:
-            grid.add(np.ascontiguousarray(points))
+            if shift is None and len(points):  # a cell's index is bounded, so far data is moved in
+                middle = np.median(points[:_MOST_MARKS] / 2, axis=0) * 2
+                shift = np.where(abs(middle) > grid.side * MAX_INDEX / 16, middle, 0)
+            grid.add(
+                np.ascontiguousarray(
+                    points - shift if shift is not None and shift.any() else points
+                )
+            )
     except GridFull:
         return None
-    if not len(grid) or not grid.side:
+    if shift is None or not grid.side:
         return None
     grid.colour(needed or 0)
     indices, counts, colours = grid.cells()
-    lows = indices.astype(np.float64) * grid.side
+    lows = indices.astype(np.float64) * grid.side + shift
     highs = lows + grid.side
     marks = {kind: points[-_MOST_MARKS:] for kind, points in marks.items()}
     everything = np.concatenate([lows, highs, *marks.values()])

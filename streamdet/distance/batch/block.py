@@ -6,8 +6,8 @@ from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.cores import on_all_cores
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
-from streamdet.core.lanes import LANES, at_most, first_lane, splat
 from streamdet.core.metric import covered, covers, squared_gaps
+from streamdet.core.simd import LANES, at_most, first_lane, splat
 from streamdet.distance.cells import Cells, empty_cells, insert, place
 from streamdet.distance.counting import count_neighbours
 from streamdet.distance.partition import fit_partition, locate

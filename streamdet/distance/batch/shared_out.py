@@ -6,7 +6,7 @@ a worker holds no more than the few blocks that it is working on.
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,20 @@ from streamdet.storage.paged_table import PagedTable
 
 _LARGEST_BLOCK_BYTES = 32 << 20
 _BLOCKS_PER_TASK_SLOT = 3
+_PATIENCE_SECONDS = 10
 
 Task = tuple[Any, Callable[..., Any], tuple[Any, ...]]  # a tag, and what to call with what
 
 
+class Cluster(NamedTuple):
+    executor: Executor
+    count_workers: Callable[[], int]  # raises if there are none, and none come
+
+
 def shared_out(
-    table: PagedTable, radius: float, needed: int, memory: int, executor: Executor, workers: int
+    table: PagedTable, radius: float, needed: int, memory: int, cluster: Cluster
 ) -> Outliers:
-    slots, dimensions, wanted = workers + 1, table.dimensions, needed + 1
+    slots, dimensions, wanted = cluster.count_workers() + 1, table.dimensions, needed + 1
     # A task in flight holds a block and the suspects here, and again while they are being sent.
     row_bytes = max(block_bytes(dimensions), (4 * slots + 2) * suspect_bytes(dimensions))
     most_rows = min(memory // row_bytes, _LARGEST_BLOCK_BYTES // (8 * dimensions))
@@ -41,7 +47,7 @@ def shared_out(
                     points, counts = suspects.points[asked], suspects.counts[asked]
                     yield asked, _more, (table.read(page, pages), radius, points, counts, wanted)
 
-        for asked, more in _results(executor, slots, tasks()):
+        for asked, more in _results(cluster, slots, tasks()):
             suspects.counts[asked] += more
         return suspects.only(suspects.counts < wanted).convicted()
 
@@ -50,7 +56,7 @@ def shared_out(
         for page in starts
     )
     found, held = [], Suspects.none(dimensions)
-    for _, suspects in _results(executor, slots, first_looks):
+    for _, suspects in _results(cluster, slots, first_looks):
         held = Suspects.join([held, suspects])
         if 2 * len(held.rows) > max(most_rows, block_rows):
             found.append(convict(held))
@@ -58,16 +64,18 @@ def shared_out(
     return in_row_order([*found, convict(held)])
 
 
-def _results(executor: Executor, slots: int, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
+def _results(cluster: Cluster, slots: int, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
     """Tags and results as they come. A task is made only once there is a slot for it."""
     running: dict[Future[Any], Any] = {}
 
     def finished() -> Iterator[tuple[Any, Any]]:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
+        while not (done := wait(running, _PATIENCE_SECONDS, FIRST_COMPLETED).done):
+            cluster.count_workers()
+        for future in done:
             yield running.pop(future), future.result()
 
     for tag, function, arguments in tasks:
-        running[executor.submit(function, *arguments)] = tag
+        running[cluster.executor.submit(function, *arguments)] = tag
         if len(running) == slots:
             yield from finished()
     while running:

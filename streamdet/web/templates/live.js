@@ -7,11 +7,13 @@ function show(id, html) {
   if (shown[id] === html || byId(id) === document.activeElement) return;
   // Alerts that are open stay as they are, even once newer ones have pushed them out.
   const open = [...byId(id).querySelectorAll("details[open]")];
+  const focused = document.activeElement;
   byId(id).innerHTML = shown[id] = html;
   for (const item of open) {
     if (byId(item.id)) byId(item.id).replaceWith(item);
     else if (!byId("search").value) byId(id).append(item);
   }
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 async function refresh() {
