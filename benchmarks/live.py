@@ -48,9 +48,9 @@ def bare_rate(broker, topic, count):
     return count / seconds
 
 
-def daemon_rate(folder, broker, topic, count):
+def daemon_rate(folder, broker, topic, count, settings=DEFAULT_CONFIG):
     """From the moment that it is ready to read until the last record is committed."""
-    daemon = started(folder, broker.config(topic))
+    daemon = started(folder, broker.config(topic), settings)
     daemon.until(lambda: "started" in daemon.log())
     began = time.perf_counter()
     while daemon.read() < count:
@@ -73,6 +73,21 @@ def rate(scratch: Path, count=700_000):
         ][1:]
     bare, ours = map(statistics.median, zip(*pairs, strict=True))
     print(f"| Kafka, records/s | {bare:,.0f} | {ours:,.0f} | {ours / bare:.0%} | at least 65% |")
+
+
+def partitions(data: Path, scratch: Path, count=500_000):
+    print("| Partitions | One window, records/s | A window each |\n|---|---|---|")
+    values = messages(with_fraud(payments(count, cards=5000), 1001))
+    each = DEFAULT_CONFIG.replace("[window]", '[window]\nscope = "partition"')
+    for number in (4, 64):
+        with closing(Noida(scratch / f"broker{number}")) as broker:
+            topic = broker.topic(number)
+            broker.produce(topic, values, range(number))
+            rates = (
+                daemon_rate(scratch / f"{number}-{index}", broker, topic, count, settings)
+                for index, settings in enumerate([DEFAULT_CONFIG, each])
+            )
+            print(f"| {number} |", *(f"{rate:,.0f} |" for rate in rates), flush=True)
 
 
 def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=30_000):

@@ -12,6 +12,7 @@ import lof
 import sliding
 import soak
 import wide
+import wide_python
 
 BENCHMARKS = {
     "sliding": lambda data, scratch: sliding.speed(data),
@@ -25,6 +26,8 @@ BENCHMARKS = {
     "algorithms": batch.algorithms,
     "cell-disk": batch.on_disk,
     "large-scan": batch.large,
+    "wide-python": wide_python.slides,
+    "partitions": live.partitions,
     "wide": wide.cases,
     "page": wide.page_cost,
     "sizing": soak.sizing,

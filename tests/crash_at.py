@@ -8,6 +8,7 @@ from streamdet.cli.main import main
 from streamdet.pipeline.checkpoint import Checkpoint
 from streamdet.service.engine import Engine
 from streamdet.sinks import file
+from streamdet.sources import followed_file
 from streamdet.storage import journal, record_log
 
 POINTS = {
@@ -22,6 +23,7 @@ POINTS = {
 }
 
 if __name__ == "__main__":
+    followed_file._PIECE_BYTES = 1 << 20  # so that a short file takes several commits
     point, count = sys.argv.pop(1), int(sys.argv.pop(1))
     owner, name = POINTS[point]
     original, calls = getattr(owner, name), []

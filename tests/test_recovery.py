@@ -1,3 +1,4 @@
+import re
 import resource
 import signal
 import sqlite3
@@ -136,7 +137,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(daemon, long_input):
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (400_000, 400_000))
     daemon.append("a.jsonl", data[50_000:])
     assert daemon.process.wait(120) == 1
-    assert daemon.log().splitlines()[-1].startswith("error: ")
+    assert re.fullmatch("error: .*(free space|too large).*", daemon.log().splitlines()[-1])
     assert alerts_in(daemon.start().until_read(36_000).events()) == expected
 
 

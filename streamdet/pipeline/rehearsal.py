@@ -11,7 +11,7 @@ from streamdet.core.batch import SECOND, Batch, Origin
 from streamdet.pipeline.config import Auditing, Config, Distance, Lof, Window
 from streamdet.pipeline.pipeline import Pipeline
 
-_RECORDS = 6000
+_RECORDS = 6002  # the last slide is a small one, which takes paths of its own
 
 
 def rehearse(config: Config, kinds: Collection[str]) -> None:
@@ -36,8 +36,7 @@ def rehearse(config: Config, kinds: Collection[str]) -> None:
     try:
         pipeline = Pipeline(small, kinds)
         for start in range(0, _RECORDS, 1000):
-            pipeline.process(batch.slice(start, start + 1000))
-        pipeline.process(batch.slice(0, 2))  # a small slide takes paths of its own
+            pipeline.process(batch.slice(start, min(start + 1000, _RECORDS)))
         pipeline.finish()
     finally:
         logging.disable(logging.NOTSET)

@@ -15,7 +15,7 @@ from streamdet.sources.csv_framing import MAX_LINES_PER_ROW
 from streamdet.sources.csv_parser import CsvParser
 from streamdet.sources.decode import decode
 from streamdet.sources.files import GZIP, PARQUET, WORKBOOKS, Files, parser_for, path_text
-from streamdet.sources.lines import MAX_LINE_BYTES, TOO_LONG
+from streamdet.sources.lines import MAX_LINE_BYTES, TOO_LONG, end_of_lines
 from streamdet.sources.raw import LineParser, no_rows
 from streamdet.sources.spelling import Spelling
 
@@ -96,7 +96,7 @@ class FollowedFile:
         if len(data) == size and b"\n" not in data and b"\r" not in data:
             return self._skip_line(descriptor), [data[:_PRINT_BYTES]]
         final = last and len(data) < size
-        end = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        end = len(data) if final else end_of_lines(data)
         start = len(codecs.BOM_UTF8) * (not place.offset and data.startswith(codecs.BOM_UTF8))
         text = data[start:end]
         if not text.strip():

@@ -9,6 +9,11 @@ MAX_LINE_BYTES = 16 << 20
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
 
 
+def end_of_lines(data: bytes) -> int:
+    """Where the last whole line ends. A carriage return at the very end may be half of a break."""
+    return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+
+
 class LineFeeder:
     def __init__(self, parser: LineParser, names: Sequence[str]) -> None:
         self._parser, self._names = parser, names
@@ -24,8 +29,7 @@ class LineFeeder:
         if self._skipping:
             _, found, data = data.partition(b"\n")
             self._skipping = not found
-        # A carriage return at the very end may be half of a line break.
-        whole = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        whole = end_of_lines(data)
         if len(data) - whole > MAX_LINE_BYTES:
             rows, _ = self._parser.parse(data[:whole], final=True)
             fault = self._parser.line, TOO_LONG
