@@ -52,8 +52,8 @@ def test_all_equal_brute_force_over_pages_budgets_and_orders(shape, dimensions):
         expected = brute_force(points[order], 1.0, needed)
         for algorithm, memory in [
             *((algorithm, PLENTY) for algorithm in ALGORITHMS),
-            ("auto", 60_000),
-            ("nested-loop", 40_000),
+            ("auto", 40_000 * dimensions + 100_000),
+            ("nested-loop", 40_000 * dimensions + 60_000),
         ]:
             with spilled(points[order], page_rows) as table:
                 found = find_outliers(table, 1.0, needed, algorithm, memory)

@@ -26,6 +26,7 @@ from streamdet.core.simd import (
 )
 
 NO_BLOCK = -1
+SPARE_BLOCKS = 64
 HEAD, FILL, WITNESS, WITNESS_RANK = range(4)
 FREE_BLOCK, WASTED_READS = range(2)
 _USUAL_CHAIN = 12  # blocks in a cell that fits the data
@@ -42,7 +43,7 @@ class Cells(NamedTuple):
 
 def empty_cells(count: int, records: int, dimensions: int) -> Cells:
     """`count` cells with room for `records`, however they are spread, and a quarter more."""
-    blocks = lane_blocks((records + records // 4) // LANES + count + 64, dimensions + 1)
+    blocks = lane_blocks((records + records // 4) // LANES + count + SPARE_BLOCKS, dimensions + 1)
     blocks[:, dimensions] = -1
     older = np.arange(-1, len(blocks) - 1)
     chains = np.tile(np.array([NO_BLOCK, LANES, -1, 0]), (count, 1))

@@ -8,7 +8,7 @@ from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
 from streamdet.core.metric import covered, covers, squared_gaps
 from streamdet.core.simd import LANES, at_most, first_lane, splat
-from streamdet.distance.cells import Cells, empty_cells, insert, place
+from streamdet.distance.cells import SPARE_BLOCKS, Cells, empty_cells, insert, place
 from streamdet.distance.counting import count_neighbours
 from streamdet.distance.partition import fit_partition, locate
 from streamdet.distance.records import HOMELESS
@@ -21,6 +21,10 @@ _MANY = 400
 def block_bytes(dimensions: int) -> int:
     """At most what one point takes while a block is built and searched, the point included."""
     return 25 * dimensions + 48
+
+
+def empty_block_bytes(dimensions: int) -> int:
+    return (SPARE_BLOCKS + 8) * LANES * 8 * (dimensions + 1)
 
 
 class Block:

@@ -10,7 +10,7 @@ makes two passes enough.
 import numpy as np
 
 from streamdet.core.arrays import Bools, Ints
-from streamdet.distance.batch.block import Block, block_bytes
+from streamdet.distance.batch.block import Block, block_bytes, empty_block_bytes
 from streamdet.distance.batch.suspects import Outliers, Suspects, in_row_order, suspect_bytes
 from streamdet.storage.paged_table import PagedTable
 
@@ -19,6 +19,7 @@ _NEVER = -1
 
 def pages_per_block(table: PagedTable, memory: int) -> int:
     block, suspect = block_bytes(table.dimensions), suspect_bytes(table.dimensions)
+    memory -= 2 * empty_block_bytes(table.dimensions)
     if table.rows * (block + suspect) <= memory:
         return max(table.pages, 1)
     # Up to a block and a half of suspects, which are copied as they thin out.
