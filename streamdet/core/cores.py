@@ -33,8 +33,10 @@ def on_all_cores(work: Callable[[Items], object], items: Items, least_share: int
         work(items)
         return
     threads = min(core_count(), shares)
-    count = min(shares, max(6 * threads, shares // _LONGEST_SHARES))
-    parts = iter(list(pairwise(len(items) * part // count for part in range(count + 1))))
+    count = min(2 * shares, max(6 * threads, 2 * shares // _LONGEST_SHARES))
+    # Parts get smaller, so that the threads end together.
+    ends = {len(items) - len(items) * left**2 // count**2 for left in range(count + 1)}
+    parts = iter(list(pairwise(sorted(ends))))
 
     def take_parts() -> None:
         try:

@@ -38,7 +38,7 @@ class Explainer:
         self._describers = [Describer(*named, typical, mean) for named, typical, mean in described]
 
     def alerts(self, findings: Findings, values: Floats) -> list[tuple[Alert, str]]:
-        """Each with its entity's key. `values` are the records' features in the user's units."""
+        """Each with its entity's key, if that is needed. `values` are in the user's units."""
         config, typical = self._config, self._typical
         batch = self._recent.take(findings.numbers)
         names, features = list(config.features), list(config.features.values())
@@ -88,7 +88,8 @@ class Explainer:
             )
             for row, (record_id, score, top, value, share, nearest) in enumerate(rows)
         ]
-        return list(zip(alerts, entity_keys(batch, config.fields.entity), strict=True))
+        entity = config.fields.entity if config.holds_back else None
+        return list(zip(alerts, entity_keys(batch, entity), strict=True))
 
     def _neighbours(self, findings: Findings) -> list[list[Neighbour]]:
         present = findings.nearest >= 0

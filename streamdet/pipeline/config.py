@@ -198,6 +198,11 @@ class Config(Table, frozen=True):
         return self.distance.delay_span if self.distance else Span()
 
     @property
+    def holds_back(self) -> bool:
+        """Whether any alert may be suppressed."""
+        return bool(self.alerts.cooldown or self.mutes)
+
+    @property
     def sink_names(self) -> list[str]:
         """By type and order, such as webhook-1."""
         types = [sink.type for sink in self.sinks]

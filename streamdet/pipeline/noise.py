@@ -25,10 +25,6 @@ class Noise:
         self._opened = {detector: OrderedDict[str, int]() for detector in ("distance", "lof")}
         self.on_change: Callable[[str, int | None], None] = lambda name, stamp: None
 
-    @property
-    def active(self) -> bool:
-        return bool(self._cooldown or self._mutes)
-
     def load(self, stored: Mapping[str, int]) -> None:
         """The names and stamps that `on_change` was told."""
         for name, stamp in sorted(stored.items(), key=lambda item: item[1]):

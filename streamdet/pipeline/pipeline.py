@@ -60,13 +60,11 @@ class Pipeline:
         return self.groups[name]
 
     def process(self, batch: Batch) -> list[Raised]:
-        """The events of a batch, in the order that its records would cause them one by one.
-
-        Their `order` is a row of the batch.
-        """
+        """The events of a batch, in the order that its records would cause them one by one."""
         self.counts.read += len(batch) + len(batch.rejected)
         rejected, placed, now = list(batch.rejected), [], self._now
         turned_away: list[int] = []
+        mingled = bool(rejected) or self.config.window.grouped
         for name, rows in self._by_group(batch, self.admission.admit(batch, self.counts)):
             if not self._has_room_for(name):
                 rejected += self._turned_away(batch, name, rows)
@@ -75,8 +73,7 @@ class Pipeline:
             group = self.group(name)
             first, self.counts.accepted = group.arrived, self.counts.accepted + len(rows)
             raised = self.settle(group, group.process(_part(batch, rows)))
-            row_of = rows.take([each.order - first for each in raised], mode="clip").tolist()
-            placed += [Raised(row, *each[1:]) for row, each in zip(row_of, raised, strict=True)]
+            placed += _by_row(raised, rows, first) if mingled else raised
             self._now = group.clock.now or 0
         self._count_run_of_rejects(len(batch), rejected, turned_away)
         if rejected:
@@ -86,11 +83,7 @@ class Pipeline:
             self.counts.rejected += len(rejects)
             pairs = zip(rejected, rejects, strict=True)
             placed[:0] = [Raised(row.before_row, now, reject) for row, reject in pairs]
-        return (
-            sorted(placed, key=attrgetter("order"))
-            if rejected or self.config.window.grouped
-            else placed
-        )
+        return sorted(placed, key=attrgetter("order")) if mingled else placed
 
     def prime(self, batches: Iterable[Batch]) -> None:
         """Take in history, which raises no events and is not counted."""
@@ -112,12 +105,13 @@ class Pipeline:
         """A group's events as they go out: with its name, muted or cooled down, and counted."""
         self.touched.add(group.name)
         counts, noise, settled = self.counts, group.noise, []
+        grouped, holds_back = self.config.window.grouped, self.config.holds_back
         for each in raised:
             event = each.event
-            if self.config.window.grouped:
+            if grouped:
                 each = each._replace(event=(event := replace(event, group=group.name)))
             if isinstance(event, Alert):
-                why = noise.active and noise.reason_against(
+                why = holds_back and noise.reason_against(
                     event.detector, each.stamp, each.entity, event.record
                 )
                 if why:
@@ -197,6 +191,12 @@ def _runs(values: pa.Array, rows: Ints) -> Iterable[tuple[Any, Ints]]:
     order = np.argsort(codes.astype(np.min_scalar_type(len(coded.dictionary))), kind="stable")
     runs = np.split(rows[order], np.bincount(codes).cumsum()[:-1])
     return zip(coded.dictionary.to_pylist(), runs, strict=True)
+
+
+def _by_row(raised: list[Raised], rows: Ints, first: int) -> list[Raised]:
+    """With rows of the batch in place of the group's record numbers, which begin at `first`."""
+    row_of = rows.take([each.order - first for each in raised], mode="clip").tolist()
+    return [Raised(row, *each[1:]) for row, each in zip(row_of, raised, strict=True)]
 
 
 def _part(batch: Batch, rows: Ints) -> Batch:

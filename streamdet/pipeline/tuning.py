@@ -84,7 +84,7 @@ def take_bearings(config: Config, distance: Distance, opening: Iterable[Batch]) 
 class Tuning:
     def __init__(self, config: Config, scorer: Scorer) -> None:
         self._config, self._scorer, self._privacy = config, scorer, Privacy.of(config)
-        self._noisy = Noise(config, NO_SECRET).active
+        self._noisy = config.holds_back
         self._squares: list[Floats] = [np.empty(0)]
         self._labels: list[Bools] = [np.empty(0, np.bool_)]
         self._flagged: list[_Flagged] = []
