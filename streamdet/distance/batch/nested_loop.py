@@ -20,10 +20,10 @@ _NEVER = -1
 def pages_per_block(table: PagedTable, memory: int) -> int:
     block, suspect = block_bytes(table.dimensions), suspect_bytes(table.dimensions)
     memory -= 2 * empty_block_bytes(table.dimensions)
-    if table.rows * (block + suspect) <= memory:
+    if table.rows * (block + 2 * suspect) <= memory:
         return max(table.pages, 1)
-    # Up to a block and a half of suspects, which are copied as they thin out.
-    return max(1, memory // (2 * block + 3 * suspect) // table.page_rows)
+    # A block and a half of suspects and a block of new ones, all copied as they thin out.
+    return max(1, memory // (2 * block + 5 * suspect) // table.page_rows)
 
 
 def nested_loop(table: PagedTable, radius: float, needed: int, block_pages: int) -> Outliers:
