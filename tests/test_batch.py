@@ -110,13 +110,17 @@ def test_auto_goes_to_the_nested_loop_when_every_row_is_undecided():
 
 
 def peak_bytes(work):
-    work()  # compiling takes memory too
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    """The least of several, since whatever else the process allocates is traced too."""
+    work()
+    peaks = []
+    for _ in range(3):
+        tracemalloc.start()
+        try:
+            work()
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    return min(peaks)
 
 
 @pytest.mark.parametrize("shape", [streams.blobs, streams.repeats, streams.sparse])
