@@ -1,5 +1,5 @@
 # From the project's root: docker build -f deploy/Dockerfile -t streamdet .
-FROM python:3.12-slim
+FROM python:3.15-slim
 
 COPY . /src
 # numba knows its sources by their times, which an image keeps only to the second.

@@ -76,7 +76,7 @@ def test_a_group_past_the_cap_is_rejected():
 )
 def test_filtered_records_might_as_well_not_have_come(rules, keeps):
     batch, currency = with_currencies()
-    kept = np.flatnonzero(list(map(keeps, currency, batch.numbers("amount"))))
+    kept = np.flatnonzero(list(map(keeps, currency, batch.numbers("amount"), strict=False)))
     events, pipeline = run_pipeline(config_with(window=WINDOW, filter=rules), batch)
     assert alerted(events) == alerted(run_pipeline(config_with(window=WINDOW), batch.take(kept))[0])
     assert (pipeline.counts.accepted, pipeline.counts.filtered) == (len(kept), 3000 - len(kept))

@@ -3,7 +3,6 @@ import hashlib
 import hmac
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -76,9 +75,7 @@ def test_many_scrapes_leave_no_threads_or_files_behind(daemon):
     assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) < 20
 
 
-@pytest.mark.skipif(
-    not shutil.which("prometheus") and "CI" not in os.environ, reason="no Prometheus"
-)
+@pytest.mark.needs("prometheus", "promtool")
 def test_a_real_prometheus_scrapes_it_under_load(daemon):
     values = messages(traffic(60_000))
     with scraping(daemon.start().until_ready()) as query:

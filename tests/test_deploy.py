@@ -28,11 +28,15 @@ def succeeds(*arguments, **options):
     return result
 
 
+def promtool(*arguments):
+    return pytest.param(["promtool", *arguments], marks=pytest.mark.needs("promtool"))
+
+
 @pytest.mark.parametrize(
     "check",
     [
-        ["promtool", "test", "rules", "prometheus/rules_test.yaml"],
-        ["promtool", "check", "config", "prometheus/prometheus.yml"],
+        promtool("test", "rules", "prometheus/rules_test.yaml"),
+        promtool("check", "config", "prometheus/prometheus.yml"),
         [BIN / "check-jsonschema", "--builtin-schema", "vendor.compose-spec", "compose.yaml"],
         [BIN / "kubernetes-validate", "--strict", "kubernetes/streamdet.yaml"],
     ],
@@ -42,6 +46,7 @@ def test_validators_pass(check):
     assert "ERROR" not in succeeds(*check, cwd=DEPLOY).stdout
 
 
+@pytest.mark.needs("systemd-analyze")
 def test_the_systemd_unit_verifies(tmp_path):
     unit = (DEPLOY / "systemd" / "streamdet.service").read_text()
     unit = unit.replace("/opt/streamdet/bin", str(BIN)).replace("/bin/kill", shutil.which("true"))
@@ -64,6 +69,7 @@ def test_the_pods_share_out_every_partition(monkeypatch):
     assert sorted(read) == list(range(8))
 
 
+@pytest.mark.needs("prometheus")
 def test_the_compose_stack_without_docker(daemon, broker):
     """Its producer, config and entry point, with every query of the dashboard and the rules."""
     topic, folder = broker.topic(3), daemon.folder

@@ -288,3 +288,18 @@ def test_time_order_is_a_stable_sort_after_reversing_falling_files(tmp_path, mon
     ids = [id for batch in order for id in batch.texts("id").to_pylist()]
     order.close()
     assert ids == [id for _, id in sorted(expected, key=lambda row: row[0])]
+
+
+@pytest.mark.parametrize(("depth", "accepted"), [(1000, 1), (1001, 0), (3_000_000, 0)])
+@pytest.mark.parametrize("brackets", [("[", "]"), ('{"k":', "}")])
+def test_the_limit_on_nesting_is_exact(read, depth, accepted, brackets):
+    inner = brackets[0] * (depth - 1) + '"[[\\"{{"' + brackets[1] * (depth - 1)
+    wide = json.dumps([[]] * 2000)
+    line = f'{{"id": "a", "time": "2026-01-01", "amount": 1, "x": {inner}, "y": {wide}}}\n'
+    records, _, rejects = read(JSON_LINES + line)
+    assert len(records) == 2 + accepted
+    assert ["limit of" in reason for reason in rejects.values()] == [True] * (1 - accepted)
+
+
+def test_an_id_that_is_a_json_fraction_keeps_its_spelling(read):
+    assert read('{"id": 1.50, "time": "2026-01-01", "amount": 1.50}')[0][0][::2] == ("1.50", 1.5)

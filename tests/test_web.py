@@ -46,6 +46,7 @@ def fits_its_width(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.needs("chromium")
 def test_the_live_page(daemon, open_page):
     daemon.configure(settings=SETTINGS + "[lof]\nneighbors = 10\n[audit]\n")
     lines = [line.replace(b"shop", MARKUP.encode()) + b"\n" for line in messages(RECORDS)]
@@ -98,6 +99,7 @@ def status_of(daemon, path, method="GET", **headers):
         connection.close()
 
 
+@pytest.mark.needs("chromium")
 def test_who_may_see_the_page(daemon, open_page):
     config = daemon.folder / "c.toml"
     open_to_all = config.read_text().replace("127.0.0.1", "0.0.0.0")
@@ -133,6 +135,7 @@ def test_who_may_see_the_page(daemon, open_page):
     assert "set http.token" in refused.stderr
 
 
+@pytest.mark.needs("chromium")
 def test_groups_can_be_chosen_and_a_failing_sink_shows(daemon, open_page):
     settings = SETTINGS.replace("[window]", '[window]\nby = "merchant"')
     daemon.configure(sinks=FILE_SINK.replace("out.jsonl", "missing/out.jsonl"), settings=settings)
@@ -147,6 +150,7 @@ def test_groups_can_be_chosen_and_a_failing_sink_shows(daemon, open_page):
     expect(page.locator("#picture")).to_contain_text("once the warm-up has ended")
 
 
+@pytest.mark.needs("chromium")
 def test_the_demo_serves_its_page(open_page):
     port = free_port()
     arguments = [*STREAMDET, "demo", "--serve", "--listen", f"127.0.0.1:{port}"]
@@ -176,6 +180,7 @@ def saved_rows(page):
     ],
     ids=["replay", "scan", "top"],
 )
+@pytest.mark.needs("chromium")
 def test_reports_keep_text_as_text(tmp_path, open_page, arguments, shown):
     with (tmp_path / "p.csv").open("w") as file:
         header, *rows = (line.split(",") for line in as_csv(RECORDS).splitlines())
@@ -199,6 +204,7 @@ def test_reports_keep_text_as_text(tmp_path, open_page, arguments, shown):
     assert {row["merchant"] for row in rows} == {MARKUP, "'" + FORMULA}
 
 
+@pytest.mark.needs("chromium")
 def test_the_report_of_tune(tmp_path, open_page):
     (tmp_path / "p.csv").write_text(as_csv(RECORDS))
     command("tune", "p.csv", "--budget", 100, "--report", "r.html", cwd=tmp_path)

@@ -24,7 +24,7 @@ class _Alerted:
     def __init__(self) -> None:
         self.record_ids: set[str] = set()
 
-    def write(self, raised: Sequence["Raised"]) -> None:
+    def write(self, raised: Sequence[Raised]) -> None:
         self.record_ids.update(getattr(event, "record_id", "") for _, _, event, _ in raised)
 
 
@@ -72,7 +72,7 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
     _suggest_next(save)
 
 
-def _serve(config: "Config", payments: bytes, scratch: Path, listen: str) -> None:
+def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
     import glob
 
     from msgspec.structs import replace

@@ -47,7 +47,7 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
         click.echo("\n\n".join("\n".join(map(printable, _lines(each))) for each in explanations))
 
 
-def _lines(explanation: "Explanation") -> Iterator[str]:
+def _lines(explanation: Explanation) -> Iterator[str]:
     from streamdet.core.events import place_of
     from streamdet.pipeline.wording import number
 

@@ -42,7 +42,7 @@ class Input:
         keys = {"time_format": self.time_format, "decimal": self.decimal}
         return {key: value for key, value in keys.items() if value}
 
-    def config(self, *, connecting: bool = False) -> "Config":
+    def config(self, *, connecting: bool = False) -> Config:
         from msgspec import structs
 
         from streamdet.pipeline.config_file import load_config, parse_config
@@ -58,7 +58,7 @@ class Input:
         spelling: dict[str, Any] = self.spelling
         return structs.replace(config, fields=structs.replace(config.fields, **spelling))
 
-    def files(self, config: "Config", label: str | None = None) -> "Files":
+    def files(self, config: Config, label: str | None = None) -> Files:
         from streamdet.sources.files import Files
 
         layout = config.layout.with_label(label)
@@ -67,14 +67,14 @@ class Input:
         encoding = self.encoding or config.source.encoding
         return Files(self.paths, layout, encoding, opener=self._opener)
 
-    def is_sorted(self, config: "Config", order: str | None) -> bool:
+    def is_sorted(self, config: Config, order: str | None) -> bool:
         if order == "time" and not config.fields.time:
             raise ConfigError("--order time needs fields.time in the config")
         by_default = bool(config.fields.time and self.paths) and STDIN not in self.paths
         return order == "time" if order else by_default
 
     @cached_property
-    def roles(self) -> "Roles":
+    def roles(self) -> Roles:
         from streamdet.core.batch import Layout
         from streamdet.sources.files import Files
         from streamdet.sources.profile import profile
@@ -108,7 +108,7 @@ class Input:
         return Opener()
 
 
-def infer_roles(columns: list["Column"], given: Mapping[str, str | None], whole: bool) -> "Roles":
+def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: bool) -> Roles:
     """And say what was chosen, and why."""
     from streamdet.sources.roles import find_roles
 

@@ -40,7 +40,7 @@ def check_writable(written: Sequence[Path | str | None], read: Sequence[Path | s
         used.append(status)
 
 
-def progress(*, to_stdout: bool) -> "AbstractContextManager[Callable[[Progress], None]]":
+def progress(*, to_stdout: bool) -> AbstractContextManager[Callable[[Progress], None]]:
     """A bar on a terminal, unless the results are piped to a program that may write there too."""
     piped = to_stdout and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     if piped or not sys.stderr.isatty():
@@ -51,7 +51,7 @@ def progress(*, to_stdout: bool) -> "AbstractContextManager[Callable[[Progress],
 
 
 def end_with_summary(
-    summary: "Counts", path: Path | None, reject: "Reject | None", began: float, *notes: str
+    summary: Counts, path: Path | None, reject: Reject | None, began: float, *notes: str
 ) -> None:
     """`reject` is the first, and `began` a monotonic time."""
     import msgspec

@@ -79,7 +79,7 @@ def replay(
     check_writable(written, [given.config_path, labels, *given.paths])
     scorer = Scorer(config, label, labels)
 
-    def follow(group: "Group") -> None:
+    def follow(group: Group) -> None:
         if scorer.labelled:
             group.on_records = scorer.record
 
@@ -107,8 +107,8 @@ def replay(
 
 
 def _history(
-    given: Input, config: "Config", label: str | None, since: str | None, until: str | None
-) -> "Readable":
+    given: Input, config: Config, label: str | None, since: str | None, until: str | None
+) -> Readable:
     if given.paths:
         if since or until:
             raise ConfigError("--from and --until are for a topic; leave out FILE")
@@ -120,7 +120,7 @@ def _history(
     return TopicHistory(config.source, config.layout.settled().with_label(label), since, until)
 
 
-def _scores(quality: "Quality | None") -> list[str]:
+def _scores(quality: Quality | None) -> list[str]:
     if not quality:
         return []
     from streamdet.pipeline.score_tables import LIMIT_NOTE, quality_table
@@ -138,8 +138,8 @@ def _event_types(listed: str) -> set[str]:
 
 
 def _outputs(
-    stack: ExitStack, config: "Config", kinds: set[str], out: Path | None, use_sinks: bool
-) -> list["Receiver"]:
+    stack: ExitStack, config: Config, kinds: set[str], out: Path | None, use_sinks: bool
+) -> list[Receiver]:
     from streamdet.pipeline.units import rate_of
     from streamdet.sinks.direct import Configured, JsonLines
 

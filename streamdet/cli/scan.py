@@ -100,7 +100,7 @@ def scan(
     end_with_summary(summary, summary_path, job.first_reject, began, how)
 
 
-def _put_out(results: "Iterable[list[Outlier]]", out: Path | None) -> None:
+def _put_out(results: Iterable[list[Outlier]], out: Path | None) -> None:
     import msgspec
 
     if not out and sys.stdout.isatty():
@@ -124,7 +124,7 @@ def _question(
     memory: str | None,
     scale: Any,
     scheduler: str | None,
-) -> "Question":
+) -> Question:
     from streamdet.pipeline.units import parse_memory
     from streamdet.service.scan import Question
 
@@ -164,7 +164,7 @@ def _table(
     group: str | None,
     encoding: str | None,
     memory: int | None,
-) -> tuple["Readable", list[str]]:
+) -> tuple[Readable, list[str]]:
     import csv
 
     from streamdet.core.batch import Layout

@@ -45,7 +45,7 @@ class TableSink:
         if not self._widths:
             self._widths = [len(heading) for heading in _HEADINGS]
             rows.insert(0, (*_HEADINGS, "why"))
-        self._widths = list(map(max, self._widths, widths))
+        self._widths = list(map(max, self._widths, widths, strict=False))
         indent = sum(self._widths) + 2 * len(self._widths)
         joint = "  " if self._console.width - indent >= _LEAST_WIDTH_FOR_WHY else "\n    "
         text = Text()

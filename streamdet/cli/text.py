@@ -12,6 +12,8 @@ def aligned(rows: list[list[str]]) -> list[str]:
     """The lines of a table, with every column but the first set to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        "  ".join(
+            [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=False)]
+        ).rstrip()
         for row in rows
     ]

@@ -107,7 +107,7 @@ def _radii(listed: str | None) -> list[float]:
     return radii
 
 
-def _sum_up(tuned: "Tuned", days: float | None, began: float) -> None:
+def _sum_up(tuned: Tuned, days: float | None, began: float) -> None:
     counts = tuned.pipeline.counts
     span = f" over {days:,.1f} days" if days else ""
     taken = f"in {time.monotonic() - began:.1f} s"
@@ -121,7 +121,7 @@ def _sum_up(tuned: "Tuned", days: float | None, began: float) -> None:
         print("even the smallest radius keeps to the budget; --radii tries others", file=sys.stderr)
 
 
-def _write(path: Path, text: str, tuned: "Tuned") -> None:
+def _write(path: Path, text: str, tuned: Tuned) -> None:
     from streamdet.pipeline.config_text import replace_file, with_choice
 
     trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])

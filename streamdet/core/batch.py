@@ -40,10 +40,10 @@ class Layout:
     def needed(self) -> list[str]:
         return [name for name in self.names if name not in self.dispensable]
 
-    def with_label(self, label: str | None) -> "Layout":
+    def with_label(self, label: str | None) -> Layout:
         return replace(self, extras=(label,)) if label else self
 
-    def settled(self) -> "Layout":
+    def settled(self) -> Layout:
         """For a live source, which cannot look ahead to learn how its values are written."""
         return replace(
             self, time_format=self.time_format or "iso8601", decimal=self.decimal or "plain"
@@ -146,7 +146,7 @@ class Batch:
         """Those of these text fields that no record has."""
         return [field for field in fields if self.texts(field).null_count == len(self) > 0]
 
-    def slice(self, start: int, end: int) -> "Batch":
+    def slice(self, start: int, end: int) -> Batch:
         last = end + (end == len(self))
         rejected = [
             row._replace(before_row=row.before_row - start)
@@ -155,10 +155,10 @@ class Batch:
         ]
         return Batch(self.columns.slice(start, end - start), self.origins, rejected)
 
-    def take(self, rows: Ints) -> "Batch":
+    def take(self, rows: Ints) -> Batch:
         return Batch(self.columns.take(rows), self.origins)
 
-    def numbered_in(self, origins: Origins) -> "Batch":
+    def numbered_in(self, origins: Origins) -> Batch:
         """The same batch, with its origins as `origins` numbers them."""
         numbers = np.array([origins.number(origin) for origin in self.origins], np.int32)
         columns = self.columns.set_column(0, "origin", numbers[self.columns["origin"].to_numpy()])
@@ -166,5 +166,5 @@ class Batch:
         return Batch(columns, origins, rejected)
 
     @staticmethod
-    def join(batches: "Sequence[Batch]") -> "Batch":
+    def join(batches: Sequence[Batch]) -> Batch:
         return Batch(pa.concat_batches([batch.columns for batch in batches]), batches[-1].origins)

@@ -6,16 +6,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
 
 from streamdet.core.arrays import Ints
 
-Items = TypeVar("Items", Ints, range)
 _LONGEST_SHARES = 64  # a part is no longer than this many least shares, so that Ctrl-C is heard
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @cache
@@ -26,7 +24,9 @@ def _helpers() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
-def on_all_cores(work: Callable[[Items], object], items: Items, least_share: int) -> None:
+def on_all_cores[Items: (Ints, range)](
+    work: Callable[[Items], object], items: Items, least_share: int
+) -> None:
     """Call `work` on parts of `items`. Fewer than `least_share` are not worth a thread."""
     shares = len(items) // least_share
     if shares < 2:

@@ -36,14 +36,14 @@ class Evidence(NamedTuple):
     nearest: Floats  # (n, shown, 2) squared distances and numbers; (inf, -1) where there is none
 
     @classmethod
-    def blank(cls, numbers: Ints, ranges: Ints, shown: int) -> "Evidence":
+    def blank(cls, numbers: Ints, ranges: Ints, shown: int) -> Evidence:
         count = len(numbers)
         needed, similar = np.empty((2, count), np.int64)
         return cls(
             numbers, ranges, needed, similar, np.empty((count, 2)), np.empty((count, shown, 2))
         )
 
-    def only(self, chosen: Bools) -> "Evidence":
+    def only(self, chosen: Bools) -> Evidence:
         return Evidence._make(column[chosen] for column in self)
 
 

@@ -17,7 +17,7 @@ class Threshold(NamedTuple):
     bias: int
 
     @classmethod
-    def of(cls, min_neighbors: int | None, fraction: float | None) -> "Threshold":
+    def of(cls, min_neighbors: int | None, fraction: float | None) -> Threshold:
         # From the decimal text: in floats, 100,000 * (1 - 0.9999) is below 10.
         share = Fraction(0) if fraction is None else 1 - Fraction(str(fraction))
         # A long decimal would overflow int64. No window size can tell it from the closest short

@@ -81,7 +81,9 @@ class Explainer:
                 score,
                 self._describers[top](inputs[top][row], value[top]) + findings.grounds[row],
                 {field: text[field][row] for field in shown},
-                dict(zip(names, map(FeatureValue, value, typical, share), strict=True)),
+                dict(
+                    zip(names, map(FeatureValue, value, typical, share, strict=False), strict=True)
+                ),
                 nearest,
                 origins[row].describe(positions[row]),
                 self._digest,
@@ -96,7 +98,7 @@ class Explainer:
         numbers, places = np.unique(findings.nearest[present], return_inverse=True)
         ids = np.array(self._recent.ids(numbers), object)[places].tolist()
         distances = np.minimum(findings.distances[present], INFINITE).tolist()
-        flat = list(map(Neighbour, ids, distances))
+        flat = list(map(Neighbour, ids, distances, strict=False))
         ends = np.cumsum(present.sum(axis=1)).tolist()
         return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 

@@ -137,7 +137,7 @@ def is_loopback(host: str) -> bool:
 def check_encoding(key: str, encoding: str) -> None:
     try:
         "a".encode(encoding)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ConfigError(
             f"{key} cannot be {quote(encoding)}; name one such as utf-8, utf-16 or cp1252"
         ) from None

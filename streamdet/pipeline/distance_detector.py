@@ -25,7 +25,7 @@ class DistanceDetector:
         self._evidence: list[Evidence] = []
 
     @classmethod
-    def over(cls, config: Distance, radius: float, points: Floats) -> "DistanceDetector":
+    def over(cls, config: Distance, radius: float, points: Floats) -> DistanceDetector:
         """A detector whose window is all of `points`."""
         detector = cls(config, radius, points.shape[1])
         detector.grid.append(points)

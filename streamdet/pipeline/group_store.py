@@ -37,7 +37,7 @@ class Meaning(Struct):
     features: list[tuple[str, dict[str, Any]]]
 
     @classmethod
-    def of(cls, config: Config) -> "Meaning":
+    def of(cls, config: Config) -> Meaning:
         features = [(name, replace(each, scale=None)) for name, each in config.features.items()]
         as_stored = msgspec.json.decode(msgspec.json.encode(features))
         return cls(bool(config.fields.time), config.window.by, list(map(tuple, as_stored)))

@@ -18,7 +18,7 @@ class Privacy(NamedTuple):
     masked: frozenset[str]
 
     @classmethod
-    def of(cls, config: Config) -> "Privacy":
+    def of(cls, config: Config) -> Privacy:
         """An id is left as it is, unless it also serves as something else."""
         fields = config.fields
         return cls(fields.id, frozenset(config.text_fields if fields.mask else ()))

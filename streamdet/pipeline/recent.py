@@ -28,7 +28,7 @@ class RecentRecords:
             batches[-2:] = [Batch.join(batches[-2:])]
             del bounds[-2]
 
-    def copy(self) -> "RecentRecords":
+    def copy(self) -> RecentRecords:
         """As it stands now, for another thread."""
         other = RecentRecords(self.privacy, 0)
         other._batches, other._bounds = list(self._batches), list(self._bounds)

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     stamps: Ints
     values: Floats  # (n, d); NaN in the warm-up
 
-    def last(self, count: int) -> "Rows":
+    def last(self, count: int) -> Rows:
         start = max(0, len(self.batch) - count)
         return Rows(
             self.batch.slice(start, len(self.batch)), self.stamps[start:], self.values[start:]

@@ -116,7 +116,10 @@ class Engine:
                 message = mask_cards(message.decode("latin-1")).encode("latin-1")
             return DeadLetter(reject.source, reject.reason, message)
 
-        return [Raised(0, 0, each) for each in map(letter, rejects_of(batch), polled.messages)]
+        return [
+            Raised(0, 0, each)
+            for each in map(letter, rejects_of(batch), polled.messages, strict=False)
+        ]
 
     def _history(self) -> Iterator[Batch]:
         for batch in history_batches(self.config):

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: "Server"
+    server: Server
     timeout = 10
 
     def do_GET(self) -> None:
@@ -104,7 +104,7 @@ class Server(ThreadingTCPServer):
             self._handlers.release()
 
     @cached_property
-    def page(self) -> "LivePage":
+    def page(self) -> LivePage:
         from streamdet.service.live_page import LivePage  # a daemon that nobody watches is spared
 
         return LivePage(self.status)

@@ -76,7 +76,7 @@ class LivePage:
         problems = status.problems()
         return {"stage": "; ".join(problems) or status.stage, "sound": not problems, "parts": parts}
 
-    def _part(self, make: "partial[str]", version: object) -> str:
+    def _part(self, make: partial[str], version: object) -> str:
         key = make.func, make.args
         made_for, rests_until, html = self._made.pop(key, (None, 0, ""))
         if made_for != version and time.monotonic() >= rests_until:

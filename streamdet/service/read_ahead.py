@@ -3,12 +3,9 @@
 import queue
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
 
 
-class ReadAhead(Generic[Item]):
+class ReadAhead[Item]:
     """Starts at once, and stays at most `depth` items ahead. Its errors reach the reader."""
 
     def __init__(self, items: Iterable[Item], depth: int = 2) -> None:

@@ -68,9 +68,9 @@ def replay(
     *,
     time_order: bool,
     speed: float | None = None,
-    on_group: "Callable[[Group], None]" = lambda group: None,
+    on_group: Callable[[Group], None] = lambda group: None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> "Pipeline":
+) -> Pipeline:
     """Returns the pipeline as the end of the input leaves it."""
     with closing(Arrivals(history, time_order, on_progress)) as arrivals:
         # Imported only now, so that numba loads while the files are being read.

@@ -36,7 +36,7 @@ class Question(NamedTuple):
     radius: float | None
     min_neighbors: int | None
     fraction: float | None
-    algorithm: "Algorithm"
+    algorithm: Algorithm
     top: int
     neighbors: int
     scale: Scale
@@ -57,7 +57,7 @@ class Scan:
         self,
         columns: list[str],
         question: Question,
-        cluster: "Cluster | None",
+        cluster: Cluster | None,
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._question, self._cluster, self._on_progress = question, cluster, on_progress

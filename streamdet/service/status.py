@@ -96,7 +96,7 @@ class Status:
             question, answer = self._questions.get()
             answer.set_result(question())
 
-    def ask(self, question: Callable[[], Answer]) -> "Future[Answer]":
+    def ask(self, question: Callable[[], Answer]) -> Future[Answer]:
         """Have the loop call `question` between commits, while the pipelines stand still."""
         answer: Future[Answer] = Future()
         self._questions.put((question, answer))

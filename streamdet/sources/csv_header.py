@@ -13,8 +13,7 @@ from streamdet.core.errors import ConfigError, StreamdetError, suggest
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 2000
 _SEPARATORS = ",;\t|"
-# A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks;
-# a possessive repeat would do too, but early releases of Python 3.11 get that wrong.
+# A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks.
 _LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n"]+|")*)(\r\n|\r|\n|\Z)')
 _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
 

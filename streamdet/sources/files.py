@@ -62,7 +62,7 @@ class Files:
     def share_read(self) -> float | None:
         return self._bytes_read / self._size if self._size else None
 
-    def __iter__(self) -> Generator[Batch, None, None]:
+    def __iter__(self) -> Generator[Batch]:
         for path in self._paths:
             name = "stdin" if path == STDIN else path_text(path)
             try:

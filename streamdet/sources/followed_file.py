@@ -64,7 +64,7 @@ class FollowedFile:
         self.seen = (-1, 0)  # the size and modification time at which nothing more could be read
         self._layout, self._encoding, self._origins = layout, encoding, origins
         self._parser: LineParser | None = None
-        self._batches: Generator[Batch, None, None] | None = None
+        self._batches: Generator[Batch] | None = None
 
     def read(self, descriptor: int, last: bool) -> tuple[Batch | None, list[bytes]]:
         """The next rows, and the text of those rejected. If `last`, the file will not grow."""

@@ -1,5 +1,6 @@
 """JSON objects, one per line or message. Each is decoded alone, so a bad one spoils no other."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -15,6 +16,9 @@ from streamdet.sources.raw import RawRows
 
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLE, _MOST_FIELDS = 1000, 1000
+_MAX_DEPTH = 1000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class JsonParser:
@@ -35,6 +39,7 @@ class JsonParser:
             gc=False,
         )
         self._decode = msgspec.json.Decoder(record).decode
+        self._decode_floats_as_text = msgspec.json.Decoder(record, float_hook=str).decode
 
     def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
         lines = data.splitlines()
@@ -48,21 +53,26 @@ class JsonParser:
             self._decode_only(list(dict.fromkeys([*self._names, *found])))
         faults = []
         try:
+            if max(map(len, messages), default=0) > _MAX_DEPTH:
+                for message in messages:
+                    _check_depth(message)
             records = list(map(self._decode, messages))
         except _FAULTS:
-            records, sound = [], []
+            records, sound, readable = [], [], []
             for message, position in zip(messages, positions.tolist(), strict=True):
                 try:
+                    _check_depth(message)
                     records.append(self._decode(message))
                     sound.append(position)
+                    readable.append(message)
                 except _FAULTS as fault:
                     if message.strip():
                         faults.append((position, _reason(fault)))
-            positions = np.array(sound, np.int64)
-        columns = {name: self._column(name, records) for name in self._names}
+            positions, messages = np.array(sound, np.int64), readable
+        columns = {name: self._column(name, records, messages) for name in self._names}
         return RawRows(columns, positions, faults)
 
-    def _column(self, name: str, records: list[Any]) -> pa.Array:
+    def _values(self, name: str, records: list[Any]) -> list[Any]:
         values = list(map(attrgetter(self._attributes[name]), records))
         first, *path = name.split(".")
         if path:
@@ -71,17 +81,32 @@ class JsonParser:
                 _reach(inner, path) if value is None else value
                 for value, inner in zip(values, nested, strict=True)
             ]
+        return values
+
+    def _column(self, name: str, records: list[Any], messages: Sequence[bytes]) -> pa.Array:
+        values = self._values(name, records)
         kinds = set(map(type, values)) - {type(None)}
+        if float in kinds and name in self._layout.texts and name not in self._layout.numbers:
+            # As a float, the id 1.50 would become 1.5.
+            values = self._values(name, list(map(self._decode_floats_as_text, messages)))
         if kinds <= {str}:
             return pa.array(values, pa.string())
         if kinds == {int} or (kinds <= {int, float} and name not in self._layout.texts):
             try:
                 return pa.array(values)
-            except (OverflowError, pa.ArrowInvalid):
+            except OverflowError, pa.ArrowInvalid:
                 pass  # too long for Arrow's numbers; as text, no digit is lost
         if self._layout.decimal == "," and name in self._layout.numbers:
             values = [str(v).replace(".", ",") if isinstance(v, float) else v for v in values]
         return pa.array(map(_as_written, values), pa.string())
+
+
+def _check_depth(message: bytes) -> None:
+    """The decoder's own limit is the size of the thread's stack, which varies."""
+    if len(message) > _MAX_DEPTH and message.count(b"[") + message.count(b"{") > _MAX_DEPTH:
+        steps = _DEPTH_STEPS[np.frombuffer(_STRING.sub(b"", message), np.uint8)]
+        if steps.cumsum(dtype=np.int32).max(initial=0) > _MAX_DEPTH:
+            raise RecursionError
 
 
 def _field_names(messages: Sequence[bytes]) -> list[str]:
@@ -95,6 +120,7 @@ def _field_names(messages: Sequence[bytes]) -> list[str]:
     names: dict[str, None] = {}
     for message in messages:
         with suppress(*_FAULTS):
+            _check_depth(message)
             names |= dict.fromkeys(leaves(msgspec.json.decode(message, type=dict), ""))
     return list(names)[:_MOST_FIELDS]
 
@@ -111,7 +137,7 @@ def _as_written(value: Any) -> str | None:
 
 def _reason(fault: Exception) -> str:
     if isinstance(fault, RecursionError):
-        return "the JSON is nested deeper than the limit of about 1,000 levels"
+        return f"the JSON is nested deeper than the limit of {_MAX_DEPTH:,} levels"
     if isinstance(fault, UnicodeDecodeError):
         return "the text is not UTF-8; set --encoding or source.encoding"
     return f"not a JSON object that can be read: {fault}"

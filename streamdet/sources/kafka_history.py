@@ -26,7 +26,7 @@ class TopicHistory:
         self._layout, self._until = layout, parse_time("--until", until) if until else None
         self.share_read: float | None = None
 
-    def __iter__(self) -> Generator[Batch, None, None]:
+    def __iter__(self) -> Generator[Batch]:
         watch, origins = TopicWatch(self._source), Origins()
         watch.refresh()
         if watch.problem:

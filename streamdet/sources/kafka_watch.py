@@ -91,7 +91,7 @@ class TopicWatch:
         client.assign(first)
         try:
             client.end_offsets(first, TIMEOUT_MS)
-        except (KafkaTimeoutError, UnknownTopicOrPartitionError):
+        except KafkaTimeoutError, UnknownTopicOrPartitionError:
             if connection_faults.latest:
                 raise
             self.was_missing = True

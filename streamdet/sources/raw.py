@@ -36,7 +36,7 @@ def as_text(column: pa.Array) -> pa.StringArray:
     """Any column as text. Bytes that are not UTF-8 become null."""
     try:
         return column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return pa.array(map(_text, column.to_pylist()), pa.string())
 
 

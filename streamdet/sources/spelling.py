@@ -24,7 +24,7 @@ class Spelling:
     time_format: TimeFormat | None
 
     @classmethod
-    def of(cls, layout: Layout) -> "Spelling":
+    def of(cls, layout: Layout) -> Spelling:
         return cls(dict.fromkeys(layout.numbers, layout.decimal), layout.time_format)
 
     @property

@@ -20,13 +20,13 @@ class WindowView(NamedTuple):
     needed: int
 
     @classmethod
-    def of(cls, group: Group, axes: Sequence[int], *, fresh: bool = False) -> "WindowView | None":
+    def of(cls, group: Group, axes: Sequence[int], *, fresh: bool = False) -> WindowView | None:
         """If `fresh`, the outliers are worked out now."""
         if not (judging := group.judging) or not judging.distance:
             return None
         grid, start, end = judging.distance.grid, judging.extent.start, judging.extent.end
         standing = grid.outliers() if fresh else judging.survey.standing
-        measures = list(map(Measure, group.config.features, group.extractor.scales))
+        measures = list(map(Measure, group.config.features, group.extractor.scales, strict=False))
         return cls(
             group.name,
             [measures[axis] for axis in axes],

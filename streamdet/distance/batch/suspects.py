@@ -20,18 +20,18 @@ class Suspects(NamedTuple):
     counts: Ints
 
     @classmethod
-    def among(cls, rows: Ints, points: Floats) -> "Suspects":
+    def among(cls, rows: Ints, points: Floats) -> Suspects:
         return cls(rows, points, np.zeros(len(rows), np.int64))
 
     @classmethod
-    def none(cls, dimensions: int) -> "Suspects":
+    def none(cls, dimensions: int) -> Suspects:
         return cls.among(np.empty(0, np.int64), np.empty((0, dimensions)))
 
     @classmethod
-    def join(cls, parts: "list[Suspects]") -> "Suspects":
+    def join(cls, parts: list[Suspects]) -> Suspects:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def only(self, chosen: Bools) -> "Suspects":
+    def only(self, chosen: Bools) -> Suspects:
         places = np.flatnonzero(chosen)
         return Suspects._make(column.take(places, axis=0) for column in self)
 
