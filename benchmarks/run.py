@@ -32,6 +32,7 @@ BENCHMARKS = {
     "page": wide.page_cost,
     "sizing": soak.sizing,
     "soak": soak.soak,
+    "trickle": soak.trickle,
     "daemon": live.all_rows,
 }
 

@@ -62,6 +62,38 @@ def soak(data: Path, scratch: Path, rows=100_000_000, reports=10):
     daemon.stop()
 
 
+def trickle(data: Path, scratch: Path, files=24_000, reports=8, groups=500):
+    """Short files come and go, and each gives one record to each of ten groups."""
+    print("| Files | Records | Memory, MB | Disk, MB | Threads | Open files |\n" + "|---" * 6 + "|")
+    daemon, rows, at_once = Daemon(scratch), 10, 50
+    settings = WITH_LOF.replace("length = 10000", 'length = 100\nby = "merchant"')
+    settings = settings.replace("slide = 1000", "slide = 50").replace(
+        "neighbors = 50", "neighbors = 5"
+    )
+    daemon.configure(
+        sinks=SINK + "[state]\nretain_records = 100\nretain_events = 1000\n", settings=settings
+    )
+    daemon.start().until_ready()
+    for first in range(0, files * rows, at_once * rows):
+        table = payments(
+            at_once * rows,
+            first,
+            card=lambda c, rng: c["card"] % 20,
+            merchant=lambda c, rng: c["id"] % groups,
+        )
+        for start in range(0, len(table), rows):
+            pa.csv.write_csv(table.slice(start, rows), scratch / "next", PLAIN)
+            (scratch / "next").rename(scratch / "in" / f"{first + start}.csv")
+        read = first + len(table)
+        daemon.until(lambda read=read: daemon.read() == read)
+        for path in [*(scratch / "in").iterdir(), scratch / "out.jsonl"]:
+            path.unlink(missing_ok=True)
+        if read % (files * rows // reports) == 0:
+            figures = [read // rows, read, *footprint(daemon).values()]
+            print("|", *(f"{figure:,.0f} |" for figure in figures), flush=True)
+    daemon.stop()
+
+
 def sizing(data: Path, scratch: Path, seconds=8):
     """Lines are appended to a followed file fifty times a second, after a warm-up."""
     print("| Records/s | LOF | Cores | Memory, MB | Written, MB/s | Kept up |\n" + "|---" * 6 + "|")

@@ -133,7 +133,7 @@ if __name__ == "__main__":
 
     target = {each.__name__: each for each in SEEDS}[sys.argv[1]]
     logging.disable()
-    light = ["streamdet.sources", "streamdet.pipeline", "streamdet.core.masking", "tomllib"]
+    light = ["streamdet.sources", "streamdet.pipeline", "tomllib"]
     # numba cannot compile instrumented code.
     with atheris.instrument_imports(include=light, exclude=["streamdet.sources.csv_framing"]):
         for seed in SEEDS[target]:

@@ -79,7 +79,7 @@ def run_pipeline(config, records, cuts=None, kinds=("alert",)):
     for start, end in cuts or [(0, len(records))]:
         events += pipeline.process(batch.slice(start, end))
     events += pipeline.finish()
-    return [strict_json(msgspec.json.encode(event)) for _, _, event, _ in events], pipeline
+    return [strict_json(msgspec.json.encode(event)) for _, _, event, *_ in events], pipeline
 
 
 def strict_json(text):

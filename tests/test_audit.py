@@ -52,7 +52,7 @@ def test_a_corrupt_grid_is_caught_and_rebuilt(corrupt, listed, caplog):
     pipeline.process(batch.slice(0, 2000))
     corrupt(pipeline.groups[""].judging)
     (caught,) = [
-        e for _, _, e, _ in pipeline.process(batch.slice(2000, 2250)) if isinstance(e, Audit)
+        e for _, _, e, *_ in pipeline.process(batch.slice(2000, 2250)) if isinstance(e, Audit)
     ]
     assert caught.disagreements > 0
     assert not listed or getattr(caught, listed)
@@ -60,7 +60,7 @@ def test_a_corrupt_grid_is_caught_and_rebuilt(corrupt, listed, caplog):
         "ERROR"
     ]
 
-    after = [event for _, _, event, _ in pipeline.process(batch.slice(2250, 4000))]
+    after = [event for _, _, event, *_ in pipeline.process(batch.slice(2250, 4000))]
     assert [event.disagreements for event in after if isinstance(event, Audit)] == [0] * 7
     assert pipeline.counts.audit_mismatches == 1
     sound = [

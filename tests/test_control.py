@@ -4,6 +4,7 @@ import base64
 import json
 import signal
 
+import msgspec
 import numpy as np
 import pytest
 import streams
@@ -20,6 +21,7 @@ from support import (
 )
 from test_recovery import KINDS, run_with_restarts, small_pages  # noqa: F401
 
+from streamdet.core.events import Alert
 from streamdet.core.masking import mask_cards
 from streamdet.sinks.storm import Allowance, Rate, fold
 from streamdet.storage.journal import Entry
@@ -227,7 +229,7 @@ def test_records_past_the_cap_on_groups_count_as_a_run_of_rejects():
 
 
 def test_a_sinks_rate_holds_for_groups_whose_clocks_differ():
-    body = b'{"id":"a","time":null}'
+    body = msgspec.json.encode(Alert("a", "lof", "1", None, 1.0, "", {}, {}, [], {}, ""))
     entries = [Entry("alert", n % 2 * 300_000_000, None, body) for n in range(1000)]
     sent, used = fold(entries, Rate(60, 60_000_000), Allowance())
     assert (len(sent), used.storm.count) == (120, 880)

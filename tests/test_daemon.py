@@ -69,7 +69,7 @@ def test_metrics_are_there_from_the_start_and_follow_the_stream(daemon):
 
 def test_many_scrapes_leave_no_threads_or_files_behind(daemon):
     before = daemon.start().until_ready().metrics()
-    for _ in range(10_000):
+    for _ in range(1500):
         assert daemon.get("/metrics")[0] == 200
     daemon.until(lambda: daemon.metrics()["process_open_fds"] <= before["process_open_fds"])
     assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) < 20

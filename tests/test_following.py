@@ -1,13 +1,15 @@
 import gzip
 import os
 import shutil
+import time
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from test_reading import parquet
 
-from streamdet.core.batch import Layout, Origins
-from streamdet.sources import files, follow, followed_file
+from streamdet.core.batch import Layout
+from streamdet.sources import files, follow, followed_file, listing
 from streamdet.sources.follow import FileSource
 
 
@@ -16,15 +18,16 @@ class Follower:
 
     def __init__(self, folder, restarting):
         self.folder, self.restarting = folder, restarting
-        self.positions, self.source, self.rejects = {}, None, []
+        self.positions, self.source, self.rejects, self.names = {}, None, [], []
+        self.patterns = ["*.log", "*.whole"]
 
     def poll(self):
         if self.source is None or self.restarting:
             if self.source:
                 self.source.close()
             layout = Layout(("x",), ("id",)).settled()
-            patterns = [str(self.folder / "*.log"), str(self.folder / "*.whole")]
-            self.source = FileSource(patterns, layout, "utf-8", Origins(), self.positions)
+            patterns = [str(self.folder / pattern) for pattern in self.patterns]
+            self.source = FileSource(patterns, layout, "utf-8", self.positions)
         self.source._next_look = 0  # on a busy machine it would not look again so soon
         polled = self.source.poll(0)
         if polled:
@@ -36,6 +39,7 @@ class Follower:
         while polled := self.poll():
             if polled.batch is not None:
                 ids += polled.batch.texts("id").to_pylist()
+                self.names += polled.batch.record_ids(None)
                 positions = [row.position for row in polled.batch.rejected]
                 self.rejects += zip(positions, polled.messages, strict=True)
         return ids
@@ -48,9 +52,17 @@ class Follower:
 @pytest.fixture(params=[False, True], ids=["running", "restarting"])
 def follower(request, tmp_path, monkeypatch):
     monkeypatch.setattr(followed_file, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(listing, "QUIET_SECONDS", 0)
     made = Follower(tmp_path, request.param)
     yield made
     made.source.close()
+
+
+running_only = pytest.mark.parametrize("follower", [False], indirect=True)
+
+
+def age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +99,7 @@ def test_rotation_loses_and_repeats_no_line(follower, how):
 def test_a_rotated_files_last_line_needs_no_line_break(follower, monkeypatch):
     follower.write("a.log", "id,x\na,1\nb,1")
     assert follower.new() == ["a"]
-    monkeypatch.setattr(follow, "_ROTATED_QUIET_SECONDS", -1)
+    monkeypatch.setattr(follow, "QUIET_SECONDS", -1)
     os.rename(follower.folder / "a.log", follower.folder / "old")
     assert follower.new() == ["b"]
     assert all(place["gone_at"] for place in follower.positions.values())
@@ -104,12 +116,165 @@ def test_a_truncated_or_replaced_file_is_reported_and_read_from_its_start(
     assert caplog.text.count("was truncated or replaced") == 1
 
 
-def test_a_file_replaced_by_a_longer_copy_of_itself_goes_on(follower):
+def rows_as(kind, count, first=0):
+    ids = [str(number) for number in range(first, first + count)]
+    text = "id,x\n" + "".join(f"{id},{id}\n" for id in ids)
+    return {
+        "csv": text.encode(),
+        "json": "".join(f'{{"id": "{id}", "x": 1}}\n' for id in ids).encode(),
+        "gzip": gzip.compress(text.encode()),
+        "parquet": parquet(pa.table({"id": ids, "x": ids})),
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "gzip", "parquet"])
+@pytest.mark.parametrize("count", [1, 500])
+def test_a_file_replaced_by_a_longer_copy_of_itself_goes_on(follower, kind, count):
+    follower.write("a.log", rows_as(kind, count))
+    assert len(follower.new()) == count
+    for content, new in [(rows_as(kind, count + 1), 1), (rows_as(kind, 600, first=7), 600)]:
+        follower.write(".a.log.Xy12", content)
+        os.replace(follower.folder / ".a.log.Xy12", follower.folder / "a.log")
+        assert len(follower.new()) == new
+
+
+def test_a_file_that_is_written_anew_in_place_goes_on(follower, monkeypatch):
+    monkeypatch.setattr(listing, "QUIET_SECONDS", 600)
+    follower.write("a.log", rows_as("csv", 500))
+    assert len(follower.new()) == 500
+    longer = rows_as("csv", 501)
+    for size in (0, 100, 2000):
+        follower.write("a.log", longer[:size], "wb")
+        assert follower.new() == []
+    follower.write("a.log", longer, "wb")
+    assert follower.new() == ["500"]
+
+
+@running_only
+@pytest.mark.parametrize("how", [os.unlink, lambda path: path.rename(f"{path.parent}-done")])
+def test_a_file_that_is_taken_away_is_read_to_its_end(follower, how):
+    follower.write("a.log", rows_as("csv", 10))
+    follower.new()
+    follower.write("a.log", "late,1\n" * 500)
+    how(follower.folder / "a.log")
+    assert (len(follower.new()), follower.source.health.lost) == (500, 0)
+
+
+def test_rows_that_went_unread_are_counted_as_lost(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(followed_file, "_PIECE_BYTES", 4000)
+    follower = Follower(tmp_path, restarting=True)
+    follower.write("a.log", "id,x\n" + "ab,1\n" * 1299)
+    assert len(follower.poll().batch) == 799
+    os.unlink(tmp_path / "a.log")
+    follower.poll()
+    assert (follower.source.health.lost, caplog.records[-1].levelname) == (500, "ERROR")
+
+
+@pytest.mark.parametrize("line_break", ["\n", "\r\n"])
+def test_a_last_line_without_a_break_is_read_after_a_quiet_minute(follower, caplog, line_break):
+    path = follower.folder / "a.log"
+    follower.write("a.log", f"id,x{line_break}a,1{line_break}b")
+    age(path, 61)
+    assert (follower.new(), follower.source.health.lag) == (["a"], 1)
+    follower.write("a.log", ",5")
+    assert (follower.new(), follower.source.health.lag) == ([], 3)
+    age(path, 61)
+    assert (follower.new(), follower.source.health.lag) == (["b"], 0)
+    follower.write("a.log", f"{line_break}c,5")
+    age(path, 61)
+    assert (follower.new(), caplog.text) == (["c"], "")
+    follower.write("a.log", f"000{line_break}d,1{line_break}")
+    grown = follower.poll().batch
+    assert (grown.numbers("x").tolist(), grown.starts_with_reread) == ([5000, 1], True)
+    assert follower.names + grown.record_ids(None) == [f"a.log:{n}" for n in (2, 3, 4, 4, 5)]
+    assert caplog.records[-1].levelname == "ERROR"
+
+
+def test_files_of_one_name_have_distinct_ids(follower):
+    follower.patterns = ["*/tx.log"]
+    for folder in "ab":
+        (follower.folder / folder).mkdir()
+        follower.write(f"{folder}/tx.log", "id,x\na,1\n")
+    follower.new()
+    assert sorted(follower.names) == ["a/tx.log:2", "b/tx.log:2"]
+
+
+def test_an_inode_that_is_used_again_does_not_bring_back_the_old_name(tmp_path):
+    follower = Follower(tmp_path, restarting=True)
+    follower.write("a.log", "id,x\n")
+    follower.new()
+    os.rename(tmp_path / "a.log", tmp_path / "b.log")  # as if deleted, and its inode used again
+    follower.write("b.log", "b,1\n")
+    follower.new()
+    follower.source.close()
+    assert follower.names == ["b.log:2"]
+
+
+def test_two_volumes_may_share_an_inode(follower, monkeypatch):
+    class OnOwnVolume:
+        def __init__(self, status):
+            self.status, self.st_dev, self.st_ino = status, status.st_ino, 12
+
+        def __getattr__(self, name):
+            return getattr(self.status, name)
+
+    for name in ("stat", "fstat"):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *a, real=real, **k: OnOwnVolume(real(*a, **k)))
+    for turn in "12":
+        for name in "ab":
+            follower.write(f"{name}.log", "id,x\n" * (turn == "1") + f"{name}{turn},1\n")
+        assert sorted(follower.new()) == [f"a{turn}", f"b{turn}"]
+
+
+def test_rotations_that_nobody_saw_are_read(tmp_path):
+    follower = Follower(tmp_path, restarting=True)
+    follower.write("a.log.9", "id,x\nancient,1\n")
+    age(tmp_path / "a.log.9", 99)
     follower.write("a.log", "id,x\na,1\n")
     assert follower.new() == ["a"]
-    follower.write("tmp", "id,x\na,1\nb,1\n")
-    os.replace(follower.folder / "tmp", follower.folder / "a.log")
-    assert follower.new() == ["b"]
+    follower.write("a.log", "b,1\n")
+    os.rename(tmp_path / "a.log", tmp_path / "a.log.2")
+    for seconds, name, row in [
+        (3, "a.log.2", ""),
+        (2, "a.log.1", "id,x\nc,1\n"),
+        (1, "a.log", "id,x\nd,1\n"),
+    ]:
+        follower.write(name, row)
+        age(tmp_path / name, seconds)
+    assert follower.new() == ["b", "c", "d"]
+    follower.source.close()
+
+
+@pytest.mark.parametrize("held_open", [0, 50])
+def test_deleting_many_files_costs_one_look_at_their_folder(tmp_path, monkeypatch, held_open):
+    follower, calls = Follower(tmp_path, restarting=False), []
+    for number in range(400):
+        follower.write(f"tx.{number}.log", f"id,x\n{number},1\n")
+    monkeypatch.setattr(follow.resource, "getrlimit", lambda _: (4 * held_open + 4,) * 2)
+    follower.poll()
+    follower.source._next_look = np.inf
+    while follower.source.poll(0):
+        pass
+    for number in range(0, 400, 2):
+        os.unlink(tmp_path / f"tx.{number}.log")
+    follower.write("tx.1.log", "next,1\n")
+    monkeypatch.setattr(os, "stat", lambda path, real=os.stat: calls.append(path) or real(path))
+    assert follower.poll().batch.texts("id").to_pylist() == ["next"]
+    monkeypatch.undo()
+    follower.source.close()
+    assert len(calls) <= 3 * 200
+
+
+@running_only
+def test_files_that_come_and_go_leave_a_bounded_memory(follower, monkeypatch):
+    monkeypatch.setattr(follow, "_REMEMBERED_FILES", 5)
+    monkeypatch.setattr(follow, "QUIET_SECONDS", -1)
+    for number in range(30):
+        follower.write(f"{number}.log", f"id,x\n{number},1\n")
+        assert follower.new() == [str(number)]
+        os.unlink(follower.folder / f"{number}.log")
+    assert len(follower.positions) <= 8
 
 
 @pytest.mark.parametrize("kind", ["gzip", "parquet"])

@@ -1,9 +1,11 @@
 """State that earlier versions stored. A folder in `states/` is never changed once it is released.
 
-`python tests/test_formats.py` stores one for the current format.
+`python tests/test_formats.py` stores one for the current format. `states/1-killed` is what
+version 0.1.0 left when it was killed while it wrote to its sink, with LOF's slides still to do.
 """
 
 import shutil
+import signal
 import sqlite3
 import sys
 import tempfile
@@ -15,7 +17,7 @@ import pytest
 from daemons import Daemon, alerts_in, messages
 from support import MARCH, STREAMDET, command
 
-from streamdet.storage.database import FORMAT_VERSION
+from streamdet.storage.migrations import FORMAT_VERSION
 
 STATES = Path(__file__).with_name("states")
 SETTINGS = """
@@ -74,7 +76,7 @@ def read(daemon, name, start, end, launcher=STREAMDET):
     return {name: value for name, value in metrics.items() if name.startswith(COUNTED)}
 
 
-@pytest.mark.parametrize("stored", sorted(STATES.glob("*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted(STATES.glob("[0-9]")), ids=lambda path: path.name)
 def test_stored_state_opens_and_carries_on(daemons, stored):
     resumed, fresh = daemons(), daemons()
     shutil.copytree(stored, resumed.folder / "state")
@@ -98,6 +100,49 @@ def test_the_current_format_has_its_folder_and_a_newer_one_is_refused(daemon):
     for arguments in (["run", "-c", "c.toml"], ["scan", "state", "--top", 1]):
         result = command(*arguments, cwd=daemon.folder)
         assert (result.returncode, "upgrade streamdet" in result.stderr) == (1, True)
+
+
+def stored_format(folder):
+    with closing(sqlite3.connect(folder / "state.db")) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0], list(database.iterdump())
+
+
+def test_a_folder_that_the_release_left_in_mid_run_loses_and_repeats_no_alert(daemons):
+    resumed, fresh = daemons(), daemons()
+    shutil.copytree(STATES / "1-killed", resumed.folder, dirs_exist_ok=True)
+    assert read(resumed, "a.jsonl", 0, 1200) == read(fresh, "a.jsonl", 0, 1200)
+    found, expected = (
+        sorted((alert["id"], alert["summary"]) for alert in alerts_in(each.events()))
+        for each in (resumed, fresh)
+    )
+    assert found == expected != []
+
+
+KILLED_HALFWAY = """
+import os, signal
+from streamdet.cli.main import main
+from streamdet.storage import migrations
+calls, checksum = iter(range(40)), migrations.checksum
+def dying(*values):
+    if next(calls, None) is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return checksum(*values)
+migrations.checksum = dying
+main()
+"""
+
+
+def test_only_a_finished_upgrade_changes_an_older_folder(daemon):
+    state = shutil.copytree(STATES / "1", daemon.folder / "state")
+    daemon.configure(settings=SETTINGS)
+    before = stored_format(state)
+    assert b"37 was flagged" in command("explain", 37, "-c", "c.toml", cwd=daemon.folder).stdout
+    assert command("scan", state, "--group", "shop", "--top", 1).events
+    assert b"state: ok" in command("run", "--check", "-c", "c.toml", cwd=daemon.folder).stdout
+    assert daemon.start([sys.executable, "-c", KILLED_HALFWAY]).process.wait(60) == -signal.SIGKILL
+    assert stored_format(state) == before
+    assert daemon.start().until_read(STORED).stop() == 0
+    assert stored_format(state)[0] == FORMAT_VERSION
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from support import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline
 from test_pipeline import unruly_payments
 
-from streamdet.core.batch import Origins
 from streamdet.core.errors import StreamdetError
 from streamdet.pipeline import group_store
 from streamdet.pipeline.checkpoint import Checkpoint
@@ -33,12 +32,10 @@ def run_with_restarts(folder, config, records, cuts, restarts, retain=0):
     with closing(Database(folder)) as database:
         for start, end in cuts:
             if pipeline is None or restarts():
-                origins = Origins()
-                origins.number(batch.origins[0])
-                checkpoint = Checkpoint(database, origins)
+                checkpoint = Checkpoint(database)
                 config = replace(config, state=replace(config.state, retain_records=retain))
                 pipeline = checkpoint.restore(config, KINDS)
-            raised += pipeline.process(type(batch)(batch.columns[start:end], origins))
+            raised += pipeline.process(batch.slice(start, end))
             with database.transaction():
                 checkpoint.save(pipeline)
         raised += pipeline.finish()
@@ -91,7 +88,7 @@ def test_pages_open_without_streamdet(tmp_path, small_pages):
     (page,) = (tmp_path / "pages").iterdir()
     table = pa.ipc.open_file(page).read_all()
     assert table["number:amount"].to_pylist() == [amount for _, _, amount in records[:250]]
-    assert table["origin"][0].as_py() == '["test","row",null]'
+    assert table["origin"][0].as_py() == '["test","row",null,""]'
 
 
 def test_state_from_a_newer_version_is_refused(tmp_path):

@@ -112,7 +112,7 @@ def test_who_may_see_the_page(daemon, open_page):
             ("", 403),
         ]:
             assert status_of(daemon, path, Host=host) == status
-    assert status_of(daemon, "/", "POST") == 501
+    assert status_of(daemon, "/", "POST") == 405
     daemon.stop()
 
     config.write_text(config.read_text() + 'token = "sésame"\n')

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamdet.cli.outputs import result_files
 from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class _Alerted:
         self.record_ids: set[str] = set()
 
     def write(self, raised: Sequence[Raised]) -> None:
-        self.record_ids.update(getattr(event, "record_id", "") for _, _, event, _ in raised)
+        self.record_ids.update(getattr(event, "record_id", "") for _, _, event, *_ in raised)
 
 
 @click.command()
@@ -59,8 +60,10 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
         folder = save or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         plain = pyarrow.csv.WriteOptions(quoting_style="none")
-        pyarrow.csv.write_csv(traffic, folder / _PAYMENTS, plain)
-        (folder / _CONFIG).write_bytes(Path(__file__).with_suffix(".toml").read_bytes())
+        pyarrow.csv.write_csv(traffic, text := pyarrow.BufferOutputStream(), plain)
+        with result_files([folder / _PAYMENTS, folder / _CONFIG], []) as saved:
+            saved[folder / _PAYMENTS].write(text.getvalue())
+            saved[folder / _CONFIG].write(Path(__file__).with_suffix(".toml").read_bytes())
         config = load_config(folder / _CONFIG)
         if serve:
             _serve(config, (folder / _PAYMENTS).read_bytes(), Path(scratch), listen)

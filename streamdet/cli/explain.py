@@ -1,5 +1,6 @@
 """`streamdet explain`."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,13 +29,17 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
     """
     import msgspec
 
+    from streamdet.core.batch import Origin
     from streamdet.service.explain import explain_replayed, explain_stored
+    from streamdet.sources.files import common_folder, path_text, subfolder
 
     if not given.paths and not given.config_path and Path(USUAL_CONFIG).exists():
         given.config_path = Path(USUAL_CONFIG)
     config, record_id = given.config(), record_id.strip()
     if (place := record_id.rpartition(":"))[0] in given.paths:
-        record_id = f"{Path(place[0]).name}:{place[2]}"
+        root = common_folder(map(os.path.dirname, given.paths))
+        origin = Origin(path_text(place[0]), "line", subfolder=subfolder(place[0], root))
+        record_id = f"{origin.name}:{place[2]}"
     if given.paths:
         with progress(to_stdout=False) as show:
             ordered = given.is_sorted(config, order)

@@ -8,6 +8,7 @@ import click
 
 from streamdet.cli.inputs import Input, infer_roles, input_options
 from streamdet.cli.options import FILE, USUAL_CONFIG
+from streamdet.cli.outputs import result_files
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError
 
@@ -28,14 +29,14 @@ def init(
     force: bool,
 ) -> None:
     """Look at a file or a topic, and write a config for it."""
-    from streamdet.pipeline.config_text import replace_file
-
     if bool(given.paths) == bool(topic) or bool(topic) != bool(bootstrap_servers):
         raise ConfigError("name a FILE, or --topic and --bootstrap-servers")
     if out.exists() and not force:
         raise ConfigError(f"{out} is already there; add --force, or name another with --out")
     source = {"bootstrap_servers": bootstrap_servers, "topic": topic, "username": username}
-    replace_file(out, _for_topic(given, source) if topic else given.whole_config(out.parent))
+    with result_files([out], given.paths) as files:
+        text = _for_topic(given, source) if topic else given.whole_config(out.parent)
+        files[out].write(text.encode())
     replay = shlex.join(["streamdet", "replay", *given.paths, "-c", str(out)])
     click.echo(printable(f"Wrote {out}. Next: {replay}"))
 

@@ -15,9 +15,10 @@ from streamdet.cli.relearn import relearn
 from streamdet.cli.replay import replay
 from streamdet.cli.run import run
 from streamdet.cli.scan import scan
-from streamdet.cli.text import printable
+from streamdet.cli.text import tell
 from streamdet.cli.tune import tune
 from streamdet.core.errors import StreamdetError
+from streamdet.core.masking import mask_cards
 
 
 @click.group(
@@ -33,14 +34,20 @@ def streamdet() -> None:
 
 
 class _Notices(logging.Handler):
+    def filter(self, record: logging.LogRecord) -> bool:
+        # Not in `emit`: masking may have to compile, and the compiler logs while it holds a lock.
+        record.msg, record.args = mask_cards(record.getMessage()), ()
+        return True
+
     def emit(self, record: logging.LogRecord) -> None:
-        # Whatever stderr is by now, so that a progress bar can move out of the way.
-        print(printable(self.format(record)), file=sys.stderr)
+        tell(self.format(record), masked=True)
 
 
 def main() -> NoReturn:
     # The imports make many objects that live for good, and collecting among them is slow.
     gc.set_threshold(200_000)
+    # Or a file that is opened later would take its place, and be written to.
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     log = logging.getLogger("streamdet")
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
@@ -60,10 +67,14 @@ def main() -> NoReturn:
         status = _fail(f"{where}{error.strerror or error}", 1)
     except MemoryError:
         status = _fail("out of memory; shorten the window, or lower history.max_entities", 1)
+    try:
+        sys.stderr.flush()
+    except OSError:  # or the interpreter's own flush would change the exit status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     gc.freeze()
     sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"error: {printable(' '.join(message.split()))}", file=sys.stderr)
+    tell(f"error: {' '.join(message.split())}")
     return status

@@ -14,7 +14,6 @@ from streamdet.cli.text import printable
 @click.option("--fresh", is_flag=True, help="Drop the stored records instead, and warm up again.")
 def relearn(config_path: Path, fresh: bool) -> None:
     """Learn the scales and radius again from the stored window. Stop the daemon first."""
-    from streamdet.core.batch import Origins
     from streamdet.pipeline.checkpoint import Checkpoint
     from streamdet.pipeline.config_file import load_config
     from streamdet.pipeline.relearn import relearn as learn_again
@@ -24,7 +23,7 @@ def relearn(config_path: Path, fresh: bool) -> None:
     config = load_config(config_path)
     for folder in state_folders(config):
         with closing(Database(folder)) as database:
-            checkpoint = Checkpoint(database, Origins())
+            checkpoint = Checkpoint(database)
             with database.transaction():
                 outcomes = list(learn_again(checkpoint, config, fresh))
         for outcome in outcomes:

@@ -2,23 +2,23 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import click
+lazy import msgspec
 
 from streamdet.cli.inputs import Input, input_options
 from streamdet.cli.options import FILE, label_options, order_option, report_option, summary_option
-from streamdet.cli.outputs import (
-    Replacement,
-    check_writable,
-    end_with_summary,
-    progress,
-    write_report,
-)
+from streamdet.cli.outputs import print_summary, progress, refuse_unusable, result_files
 from streamdet.cli.text import aligned
-from streamdet.core.errors import ConfigError, suggest
+from streamdet.core.errors import ConfigError, StreamdetError, suggest
+from streamdet.core.result_files import ResultFile
+lazy from streamdet.cli.terminal import TableSink
+lazy from streamdet.pipeline.units import rate_of
+lazy from streamdet.sinks.direct import Configured, JsonLines
 
 if TYPE_CHECKING:
     from streamdet.pipeline.config import Config
@@ -75,35 +75,43 @@ def replay(
         raise ConfigError("--speed must be above 0")
     if speed and not config.fields.time:
         raise ConfigError("--speed needs fields.time in the config")
-    written = [out, summary_path, report, *(sink.path for sink in config.sinks if use_sinks)]
-    check_writable(written, [given.config_path, labels, *given.paths])
+    read = [given.config_path, labels, *given.paths]
     scorer = Scorer(config, label, labels)
 
     def follow(group: Group) -> None:
         if scorer.labelled:
             group.on_records = scorer.record
 
-    with ExitStack() as stack:
-        sinks = _outputs(stack, config, kinds, out, use_sinks)
-        if report:
-            from streamdet.web.reports import ReplayReport
+    with result_files([out, summary_path, report], read, config, to_sinks=use_sinks) as files:
+        with ExitStack() as stack:
+            configured = [
+                stack.enter_context(closing(each)) for each in _configured(config, use_sinks)
+            ]
+            sinks = [*configured, *_outputs(config, kinds, files[out] if out else None, use_sinks)]
+            if report:
+                from streamdet.web.reports import ReplayReport
 
-            sinks.append(reporter := ReplayReport())
-        pipeline = service.replay(
-            config,
-            history,
-            sinks + [scorer] * scorer.labelled,
-            time_order=given.is_sorted(config, order),
-            speed=speed,
-            on_group=follow,
-            on_progress=stack.enter_context(progress(to_stdout=not out)),
-        )
-    summary = pipeline.summary()
-    summary.quality = scorer.quality() if scorer.labelled else None
-    if report:
-        inputs = given.paths or [str(config.source.topic)]
-        write_report(report, reporter.html(inputs, pipeline, summary))
-    end_with_summary(summary, summary_path, pipeline.first_reject, began, *_scores(summary.quality))
+                sinks.append(reporter := ReplayReport())
+            pipeline = service.replay(
+                config,
+                history,
+                sinks + [scorer] * scorer.labelled,
+                time_order=given.is_sorted(config, order),
+                speed=speed,
+                on_group=follow,
+                on_progress=stack.enter_context(progress(to_stdout=not out)),
+            )
+        summary = pipeline.summary()
+        refuse_unusable(summary, pipeline.first_reject)
+        summary.quality = scorer.quality() if scorer.labelled else None
+        if report:
+            inputs = given.paths or [str(config.source.topic)]
+            files[report].write(reporter.html(inputs, pipeline, summary).encode())
+        if summary_path:
+            files[summary_path].write(msgspec.json.encode(summary) + b"\n")
+    print_summary(summary, pipeline.first_reject, began, *_scores(summary.quality))
+    if refused := sum(sink.refused for sink in configured):
+        raise StreamdetError(f"the sinks refused {refused:,} events, and took the others")
 
 
 def _history(
@@ -137,23 +145,18 @@ def _event_types(listed: str) -> set[str]:
     return kinds
 
 
-def _outputs(
-    stack: ExitStack, config: Config, kinds: set[str], out: Path | None, use_sinks: bool
-) -> list[Receiver]:
-    from streamdet.pipeline.units import rate_of
-    from streamdet.sinks.direct import Configured, JsonLines
-
-    sinks: list[Receiver] = []
+def _configured(config: Config, use_sinks: bool) -> Iterator[Configured]:
     for sink in config.sinks if use_sinks else ():
-        receiver = Configured(sink, rate_of(sink), config.fields.entity)
-        sinks.append(stack.enter_context(closing(receiver)))
-    stdout_taken = use_sinks and any(sink.type == "stdout" for sink in config.sinks)
-    if out:
-        sinks.append(JsonLines(stack.enter_context(Replacement(out)), kinds))
-    elif not stdout_taken and not sys.stdout.isatty():
-        sinks.append(JsonLines(sys.stdout.buffer, kinds))
-    elif not stdout_taken:
-        from streamdet.cli.terminal import TableSink
+        yield Configured(sink, rate_of(sink), config.fields.entity, bool(config.fields.time))
 
-        sinks.append(TableSink(kinds, config.fields.entity))
-    return sinks
+
+def _outputs(
+    config: Config, kinds: set[str], out: ResultFile | None, use_sinks: bool
+) -> list[Receiver]:
+    if out:
+        return [JsonLines(out, kinds)]
+    if use_sinks and any(sink.type == "stdout" for sink in config.sinks):
+        return []
+    if sys.stdout.isatty():
+        return [TableSink(kinds, config.fields.entity)]
+    return [JsonLines(sys.stdout.buffer, kinds)]

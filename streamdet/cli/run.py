@@ -21,10 +21,17 @@ def run(config_path: Path, only_check: bool) -> None:
 
     signals = None if only_check else Signals()
 
+    from streamdet.pipeline.config import Config
     from streamdet.pipeline.config_file import load_config
+    from streamdet.pipeline.overwrites import refuse_overwriting
     from streamdet.service.intake import check_source
 
-    config = load_config(config_path, connecting=True)
+    def read_config() -> Config:
+        config = load_config(config_path, connecting=True)
+        refuse_overwriting([], [config_path], config, to_sinks=True)
+        return config
+
+    config = read_config()
     check_source(config)
     if signals is None:
         from streamdet.service.check import check
@@ -38,4 +45,4 @@ def run(config_path: Path, only_check: bool) -> None:
 
     for handler in logging.getLogger("streamdet").handlers:
         handler.setFormatter(JsonFormatter())
-    run_daemon(config, lambda: load_config(config_path, connecting=True), signals)
+    run_daemon(config, read_config, signals)

@@ -5,21 +5,16 @@ import os
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamdet.cli.options import FILE, encoding_option, report_option, summary_option
-from streamdet.cli.outputs import (
-    Replacement,
-    check_writable,
-    end_with_summary,
-    progress,
-    write_report,
-)
+from streamdet.cli.outputs import print_summary, progress, refuse_unusable, result_files
 from streamdet.core.errors import ConfigError
+from streamdet.core.result_files import ResultFile
 
 if TYPE_CHECKING:
     from streamdet.core.events import Outlier
@@ -72,8 +67,7 @@ def scan(
     from streamdet.service.scan import Scan
 
     began, question = time.monotonic(), _question(**asked)
-    check_writable([out, rejects, summary_path, report], paths)
-    with ExitStack() as stack:
+    with result_files([out, rejects, summary_path, report], paths) as files, ExitStack() as stack:
         history, names = _table(stack, paths, columns, group, encoding, question.memory)
         cluster = None
         if question.scheduler:  # now, so that a wrong address costs no long conversion
@@ -83,24 +77,26 @@ def scan(
         show = stack.enter_context(progress(to_stdout=not out))
         job = stack.enter_context(closing(Scan(names, question, cluster, show)))
         encode = msgspec.json.Encoder().encode_lines
-        refused = stack.enter_context(Replacement(rejects or Path(os.devnull)))
-        job.convert(history, lambda rows: refused.write(encode(rows)))
-        if job.summary.accepted or not job.summary.read:
-            results: Iterable[list[Outlier]] = job.search()
-            if report:
-                from streamdet.web.reports import ScanReport
+        job.convert(history, lambda rows: files[rejects].write(encode(rows)) if rejects else None)
+        refuse_unusable(job.summary, job.first_reject)
+        results: Iterable[list[Outlier]] = job.search()
+        if report:
+            from streamdet.web.reports import ScanReport
 
-                results = (reporter := ScanReport()).keep(results)
-            _put_out(results, out)
-            if report:
-                write_report(report, reporter.html(paths, job.table, question.radius, job.summary))
+            results = (reporter := ScanReport()).keep(results)
+        _put_out(results, files[out] if out else None)
+        if report:
+            html = reporter.html(paths, job.table, question.radius, job.summary)
+            files[report].write(html.encode())
+        if summary_path:
+            files[summary_path].write(encode([job.summary]))
     summary = job.summary
     needed = f" for M = {summary.needed:,}" if summary.needed else ""
     how = f"{summary.algorithm}{needed}, passes {summary.passes:g}: {summary.why}"
-    end_with_summary(summary, summary_path, job.first_reject, began, how)
+    print_summary(summary, job.first_reject, began, how)
 
 
-def _put_out(results: Iterable[list[Outlier]], out: Path | None) -> None:
+def _put_out(results: Iterable[list[Outlier]], out: ResultFile | None) -> None:
     import msgspec
 
     if not out and sys.stdout.isatty():
@@ -108,10 +104,10 @@ def _put_out(results: Iterable[list[Outlier]], out: Path | None) -> None:
 
         print_outliers(results)
         return
-    with Replacement(out) if out else nullcontext(sys.stdout.buffer) as file:
-        for part in results:
-            file.write(msgspec.json.Encoder().encode_lines(part))
-        file.flush()
+    file = out or sys.stdout.buffer
+    for part in results:
+        file.write(msgspec.json.Encoder().encode_lines(part))
+    file.flush()
 
 
 def _question(

@@ -37,7 +37,7 @@ class TableSink:
         self._widths: list[int] = []
 
     def write(self, raised: Sequence[Raised]) -> None:
-        events = (event for _, _, event, _ in raised)
+        events = (event for _, _, event, *_ in raised)
         # The summary counts the audits, so only those that disagree need a row.
         if not (rows := [self._row(each) for each in events if getattr(each, "disagreements", 1)]):
             return

@@ -1,5 +1,17 @@
 """Users' text on a terminal."""
 
+import sys
+from contextlib import suppress
+
+from streamdet.core.masking import mask_cards
+
+
+def tell(message: str, *, masked: bool = False) -> None:
+    """Write a line to stderr, unless that has been closed: a lost message must not end a run."""
+    with suppress(OSError):
+        # Whatever stderr is by now, so that a progress bar can move out of the way.
+        print(printable(message if masked else mask_cards(message)), file=sys.stderr)
+
 
 def printable(text: str) -> str:
     """The text with its control characters spelt out, so that it cannot drive the terminal."""

@@ -10,8 +10,8 @@ import click
 
 from streamdet.cli.inputs import Input, input_options
 from streamdet.cli.options import FILE, USUAL_CONFIG, label_options, order_option, report_option
-from streamdet.cli.outputs import check_writable, progress, write_report
-from streamdet.cli.text import aligned, printable
+from streamdet.cli.outputs import progress, refuse_unusable, result_files
+from streamdet.cli.text import aligned, tell
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 
 if TYPE_CHECKING:
@@ -65,28 +65,30 @@ def tune(
         if given.config_path
         else given.whole_config(target.parent)
     )
-    check_writable([out, report], [given.config_path, labels, *given.paths])
     scorer, ordered = Scorer(config, label, labels), given.is_sorted(config, order)
-    with progress(to_stdout=False) as show:
-        tuned = run_trials(
-            config, given.files(config, label), scorer, listed, per_day, ordered, show
-        )
-    if not tuned.trials:
-        reject = tuned.pipeline.first_reject
-        raise StreamdetError(
-            "no row could be used"
-            + (f"; the first, {reject.place}: {reject.reason}" if reject else "")
-        )
-    if out:
-        out.write_bytes(msgspec.json.Encoder().encode_lines(tuned.trials))
-    if report:
-        from streamdet.web.reports import tune_report
+    read = [None if write else given.config_path, labels, *given.paths]
+    with result_files([out, report, target if write else None], read, config) as files:
+        with progress(to_stdout=False) as show:
+            history = given.files(config, label)
+            tuned = run_trials(config, history, scorer, listed, per_day, ordered, show)
+        refuse_unusable(tuned.pipeline.counts, tuned.pipeline.first_reject)
+        if not tuned.trials:
+            raise StreamdetError("no row could be used")
+        if out:
+            files[out].write(msgspec.json.Encoder().encode_lines(tuned.trials))
+        if report:
+            from streamdet.web.reports import tune_report
 
-        write_report(report, tune_report(given.paths, tuned.pipeline.counts, tuned.trials))
+            files[report].write(
+                tune_report(given.paths, tuned.pipeline.counts, tuned.trials).encode()
+            )
+        if write:
+            text, choice = _with_choice(text, tuned)
+            files[target].write(text.encode())
     click.echo("\n".join(aligned(trial_table(tuned.trials)) + [LIMIT_NOTE] * scorer.labelled))
     _sum_up(tuned, scorer.days, began)
     if write:
-        _write(target, text, tuned)
+        tell(f"Wrote {choice} to {target}.")
 
 
 def _per_day(budget: str | None) -> float | None:
@@ -121,12 +123,12 @@ def _sum_up(tuned: Tuned, days: float | None, began: float) -> None:
         print("even the smallest radius keeps to the budget; --radii tries others", file=sys.stderr)
 
 
-def _write(path: Path, text: str, tuned: Tuned) -> None:
-    from streamdet.pipeline.config_text import replace_file, with_choice
+def _with_choice(text: str, tuned: Tuned) -> tuple[str, str]:
+    """The config's new text, and what has changed in it."""
+    from streamdet.pipeline.config_text import with_choice
 
     trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])
     # One set of scales would not suit all groups; each learns its own again, to the same values.
     scales = {} if tuned.pipeline.config.window.grouped else tuned.pipeline.summary().scales
-    replace_file(path, with_choice(text, trial.radius, scales))
     what = "and the scales that it holds for" if scales else "for each group's own scales"
-    click.echo(printable(f"Wrote radius {trial.radius:g} {what} to {path}."), err=True)
+    return with_choice(text, trial.radius, scales), f"radius {trial.radius:g} {what}"

@@ -1,8 +1,8 @@
 """Decoded records, as they pass from a source to the pipeline."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os.path import basename
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from streamdet.core.formats import Decimal, TimeFormat
 
 SECOND = 1_000_000  # times are whole microseconds since the Unix epoch
 DAY = 86_400 * SECOND
+_MAX_TEXT_LENGTH = 1000  # so that no event is too large for a sink
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Layout:
     extras: tuple[str, ...] = ()  # read as `others` are; for labels
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
+    mask: bool = True  # reject a row that has a card number in a numeric field
     others: bool = False  # all other fields too, as bytes; for `scan` and `init`
 
     @property
@@ -56,11 +58,14 @@ class Origin(NamedTuple):
     path: str
     unit: str
     partition: int | None = None
+    subfolder: str = ""  # the file's, below the folder that all the inputs share
 
     @property
     def name(self) -> str:
-        """The same wherever a file lies, so that ids do not depend on its folder."""
-        return basename(self.path) if self.partition is None else f"{self.path}:{self.partition}"
+        """The same wherever the inputs lie, so that ids do not depend on their common folder."""
+        if self.partition is None:
+            return os.path.join(self.subfolder, os.path.basename(self.path))
+        return f"{self.path}:{self.partition}"
 
     def record_id(self, position: int) -> str:
         """For a record that has none of its own."""
@@ -101,6 +106,7 @@ class Batch:
     columns: pa.RecordBatch
     origins: Sequence[Origin]
     rejected: Sequence[Rejected] = ()
+    starts_with_reread: bool = False  # its first record was judged before, when it was cut short
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
@@ -114,6 +120,24 @@ class Batch:
 
     def texts(self, field: str) -> pa.StringArray:
         return self.columns[f"text:{field}"]
+
+    def shown_texts(self, field: str) -> list[str | None]:
+        """A text field as events carry it: trimmed, cut short, and None where it is blank."""
+        values = self.texts(field).to_numpy(zero_copy_only=False).tolist()
+        return [(value and value.strip()[:_MAX_TEXT_LENGTH]) or None for value in values]
+
+    def record_ids(self, id_field: str | None) -> list[str]:
+        """Each record's id, or where it has none, its place in its source."""
+        ids = self.shown_texts(id_field) if id_field else [None] * len(self)
+        if all(ids):
+            return list(map(str, ids))
+        origins, positions = (
+            self.columns[name].to_numpy().tolist() for name in ("origin", "position")
+        )
+        return [
+            given or self.origins[origin].record_id(position)
+            for given, origin, position in zip(ids, origins, positions, strict=True)
+        ]
 
     def partitions(self) -> Ints:
         """0 for a file's records."""
@@ -167,4 +191,8 @@ class Batch:
 
     @staticmethod
     def join(batches: Sequence[Batch]) -> Batch:
-        return Batch(pa.concat_batches([batch.columns for batch in batches]), batches[-1].origins)
+        origins = batches[-1].origins
+        if any(batch.origins is not origins for batch in batches):
+            origins = Origins()
+            batches = [batch.numbered_in(origins) for batch in batches]
+        return Batch(pa.concat_batches([batch.columns for batch in batches]), origins)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from streamdet.core.masking import mask_cards
+from streamdet.core.masking import mask_unparsed
 
 
 class StreamdetError(Exception):
@@ -27,6 +27,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def quote(value: object) -> str:
     """Users' text for a message: short, with card numbers masked and controls escaped."""
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    text = mask_cards(text[:80])
+    data = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
+    text = mask_unparsed(data, 200).decode(errors="replace")
     return repr(text if len(text) <= 40 else text[:40] + "...")

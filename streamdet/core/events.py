@@ -122,6 +122,7 @@ class Storm(Struct, tag="storm", gc=False):
     last_time: str | None
     first_id: str
     last_id: str
+    alerts: list[Alert] = []  # those with the highest scores, highest first
 
 
 Event = Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Storm
@@ -132,6 +133,7 @@ class Raised(NamedTuple):
     stamp: int  # stream time at that record
     event: Event
     entity: str = ""  # an alert's, as its key in hex
+    resolution: int = 0  # of stream time until then: a day if times have no time of day
 
 
 def alert_in(event: Alert | Suppressed) -> Alert:

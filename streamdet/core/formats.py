@@ -13,3 +13,4 @@ TimeFormat = Literal[
     "spreadsheet",
 ]
 Decimal = Literal[".", ",", "plain"]  # "plain" is a point, and no other marks
+MIN_CARD_DIGITS = 12

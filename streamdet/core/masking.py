@@ -1,48 +1,48 @@
-"""Hides all but the last four digits of card numbers."""
+"""Hides all but the last four digits of card numbers, in messages and in columns."""
 
 import re
 
-FEWEST_DIGITS, MOST_DIGITS = 12, 19
-STARS = "*" * 12
-_GAP = "[-. \u00a0\u202f]{1,2}"
+lazy import pyarrow as pa
 
-# These are for RE2. Text without a CANDIDATE has no card number.
-CANDIDATE = f"[2-6][0-9]{{3}}(?:[0-9]{{9}}|{_GAP}[0-9]{{4,6}}{_GAP}[0-9]{{4}})"
-WHOLE = rf"^\s*(?:[0-9](?:{_GAP})?){{8,15}}" + f"([0-9])(?:{_GAP})?" * 3 + r"([0-9])(?:\.0)?\s*$"
-WHOLE_MASKED = STARS + r"\1\2\3\4"
+lazy from streamdet.core import card_search
 
-_RUN = re.compile(f"[0-9]+(?:{_GAP}[0-9]+)*")
-_FRACTION = re.compile(r"[0-9]+\.[0-9]{2,}")
-_GROUPINGS = ([4, 4, 4, 4], [4, 6, 5], [4, 6, 4], [4, 4, 4, 4, 3], [4, 4, 5])
+# Most text fails these tests, and so needs no kernel.
+_MANY_DIGITS = re.compile(r"[2-6](?:[^0-9A-Za-z]*+[0-9]){12}|[0-9][^0-9A-Za-z]{0,9}\\[a-z]")
+_SPREAD_DIGITS = re.compile(r"(?:[^0-9]*+[0-9]){12}")
 _CARD_NAME = re.compile(r"card|karte|carte|tarjeta|(?<![a-z])(?:pan|cc|ccn|ccnum)(?![a-z])")
-_DOUBLED = str.maketrans("0123456789", "0246813579")
-
-
-def mask_cards(text: str) -> str:
-    """Wherever a number has a card's form and check digit."""
-    return _RUN.sub(_masked, text) if len(text) > FEWEST_DIGITS else text
+_CUT_MARGIN = 200  # bytes; more than a card number takes in any spelling
 
 
 def is_card_field(name: str) -> bool:
     return bool(_CARD_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
-def _masked(run: re.Match[str]) -> str:
-    """A card's number may stand among others, such as a date."""
-    if len(run[0]) <= FEWEST_DIGITS or _FRACTION.fullmatch(run[0]):
-        return run[0]
-    parts = re.split(f"({_GAP})", run[0])  # digits, and between them the gaps
-    groups, hidden = parts[::2], set[int]()
-    for first, group in enumerate(groups):
-        for sizes in ([len(group)], *_GROUPINGS):
-            own = groups[first : first + len(sizes)]
-            if list(map(len, own)) == sizes and _is_card(digits := "".join(own).lstrip("0")):
-                hidden.update(range(2 * first, last := 2 * (first + len(sizes) - 1)))
-                parts[last] = STARS + digits[-4:]
-    return "".join(part for place, part in enumerate(parts) if place not in hidden)
+def mask_cards(text: str) -> str:
+    """Mask each number that has a card's form and check digit."""
+    if not _MANY_DIGITS.search(text):
+        return text
+    masked = _masked(text.encode(errors="surrogatepass"), card_search.ANY_TEXT)
+    return masked.decode(errors="surrogatepass")
 
 
-def _is_card(digits: str) -> bool:
-    if not FEWEST_DIGITS < len(digits) <= MOST_DIGITS or digits[0] not in "23456":
-        return False
-    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
+def mask_unparsed(data: bytes, limit: int) -> bytes:
+    """Mask every long run of digits, since any could be a mistyped card; then cut at `limit`."""
+    head = data[: limit + _CUT_MARGIN]
+    if not _SPREAD_DIGITS.match(head.decode("latin-1")):
+        return head[:limit]
+    masked = _masked(head, card_search.UNPARSED)
+    # Masking may shorten the text, and must not bring a number that was cut in two into view.
+    return masked[: max(0, len(masked) - _CUT_MARGIN) if len(head) < len(data) else None][:limit]
+
+
+def mask_field(texts: pa.Array, name: str) -> pa.Array:
+    """Mask a column of text. If it is named like a card, mistyped numbers are masked too."""
+    return card_search.mask_column(texts, rule_for(name)) if len(texts) else texts
+
+
+def rule_for(name: str) -> int:
+    return card_search.CARD_FIELD if is_card_field(name) else card_search.ANY_TEXT
+
+
+def _masked(data: bytes, rule: int) -> bytes:
+    return bytes(card_search.mask_column(pa.array([data], pa.binary()), rule)[0].as_py())

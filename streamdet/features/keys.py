@@ -4,6 +4,7 @@ Without the secret, a stored key cannot be matched against a guess at a card num
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ def with_keys(batch: Batch, fields: Iterable[str], secret: bytes) -> Batch:
     for field in fields:
         if f"key:{field}" not in columns.schema.names:
             columns = columns.append_column(f"key:{field}", key_column(batch.texts(field), secret))
-    return Batch(columns, batch.origins)
+    return replace(batch, columns=columns)
 
 
 def key_column(texts: pa.StringArray, secret: bytes) -> pa.Array:

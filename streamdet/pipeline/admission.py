@@ -6,15 +6,14 @@ import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bools, Ints
 from streamdet.core.batch import Batch
-from streamdet.features.keys import hash_texts
 from streamdet.features.repeats import Repeats
 from streamdet.pipeline.config import Config, Rule, spelt
 from streamdet.pipeline.counts import Counts
 
 
 class Admission:
-    def __init__(self, config: Config, secret: bytes) -> None:
-        self._rules, self._id, self._secret = config.rules, config.fields.id, secret
+    def __init__(self, config: Config) -> None:
+        self._rules, self._id = config.rules, config.fields.id
         self._by_partition = config.window.scope == "partition"
         self.repeats = Repeats(config.dedupe.last) if config.dedupe else None
         self.unsaved_ids: list[Ints] | None = None  # a checkpoint sets this to collect them
@@ -24,14 +23,16 @@ class Admission:
         rows = np.flatnonzero(self.passes_filter(batch)) if self._rules else np.arange(len(batch))
         counts.filtered += len(batch) - len(rows)
         if self.repeats and self._id:
-            keys = hash_texts(batch.texts(self._id), self._secret)[rows]
+            keys = batch.keys(self._id)[rows]
             if self._by_partition:
                 keys[:, 0] *= 2 * batch.partitions()[rows] + 1
             first = ~self.repeats.find(keys)
-            counts.duplicate += len(rows) - int(first.sum())
-            rows = rows[first]
             if self.unsaved_ids is not None:
                 self.unsaved_ids.append(keys[first & keys.any(axis=1)])
+            if batch.starts_with_reread:
+                first |= rows == 0
+            counts.duplicate += len(rows) - int(first.sum())
+            rows = rows[first]
         return rows
 
     def passes_filter(self, batch: Batch) -> Bools:

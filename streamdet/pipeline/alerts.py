@@ -42,8 +42,8 @@ class Explainer:
         config, typical = self._config, self._typical
         batch = self._recent.take(findings.numbers)
         names, features = list(config.features), list(config.features.values())
-        layout, shown, privacy = self._layout, config.fields.shown, self._recent.privacy
-        text = {field: privacy.texts(batch, field) for field in layout.texts}
+        layout, shown = self._layout, config.fields.shown
+        text = {field: batch.shown_texts(field) for field in layout.texts}
         moments = batch.times()
         times = [None] * len(batch) if moments is None else iso_times(moments)
         origins = [batch.origins[origin] for origin in batch.columns["origin"].to_numpy().tolist()]
@@ -64,7 +64,7 @@ class Explainer:
         shares = _shares(findings.gaps)
         inputs = [field_values(feature, batch).tolist() for feature in features]
         rows = zip(
-            privacy.record_ids(batch),
+            batch.record_ids(config.fields.id),
             np.minimum(findings.scores, INFINITE).tolist(),
             shares.argmax(axis=1).tolist(),
             values.tolist(),

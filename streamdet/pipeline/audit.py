@@ -88,7 +88,7 @@ class Auditor:
 
     def accept(self, raised: list[Raised]) -> list[Raised]:
         self._under_way = False
-        for _, _, event, _ in raised:
+        for _, _, event, *_ in raised:
             if isinstance(event, Audit) and event.disagreements:
                 self.distrusted = True
                 log.error("%s. Recent alerts may be wrong; please report this", event.summary)

@@ -3,18 +3,22 @@
 import numpy as np
 
 from streamdet.core.arrays import Ints
+from streamdet.core.batch import DAY, SECOND
 from streamdet.core.jit import kernel
 
 JUMP_AFTER = 3
 RETURN_AFTER = 1000
 _UNSET = np.iinfo(np.int64).min
 _NOW, _AHEAD_RUN, _BEHIND_RUN, _BEHIND_LATEST, _LATE, _AHEAD = range(6)
+_UNITS = (DAY, 3600 * SECOND, 60 * SECOND, SECOND)
+_FINER_FROM = 6  # then for each unit, the first stream time that was no multiple of it
+_NEVER = np.iinfo(np.int64).max
 
 
 class StreamClock:
     def __init__(self, max_jump: int) -> None:
         self.max_jump = max_jump
-        self.state = np.array([_UNSET, 0, 0, 0, 0, 0])
+        self.state = np.array([_UNSET, 0, 0, 0, 0, 0, *[_NEVER] * len(_UNITS)])
 
     @property
     def now(self) -> int | None:
@@ -30,6 +34,13 @@ class StreamClock:
         """How many were too far ahead to move it."""
         return int(self.state[_AHEAD])
 
+    def resolution_at(self, stamp: int) -> int:
+        """The largest of a day, hour, minute or second that divides all stream times up to it."""
+        for unit, finer_from in zip(_UNITS, self.state[_FINER_FROM:].tolist(), strict=True):
+            if stamp < finer_from and not stamp % unit and self.now is not None:
+                return unit
+        return 0
+
     def advance(self, times: Ints) -> Ints:
         """The stream time at which each record enters.
 
@@ -41,6 +52,7 @@ class StreamClock:
 
 @kernel
 def _advance(state: Ints, max_jump: int, times: Ints) -> int:
+    unit = 0
     for row, time in enumerate(times):
         now = time if state[_NOW] == _UNSET else state[_NOW]
         state[_AHEAD_RUN] = state[_AHEAD_RUN] + 1 if time - now > max_jump else 0
@@ -58,4 +70,8 @@ def _advance(state: Ints, max_jump: int, times: Ints) -> int:
             state[_LATE] += time < now
             now = max(now, time)
         times[row] = state[_NOW] = now
+        while unit < len(_UNITS) and (state[_FINER_FROM + unit] != _NEVER or now % _UNITS[unit]):
+            if state[_FINER_FROM + unit] == _NEVER:
+                state[_FINER_FROM + unit] = now
+            unit += 1
     return len(times)

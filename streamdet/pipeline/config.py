@@ -233,7 +233,7 @@ class Config(Table, frozen=True):
 
     @property
     def keyed_fields(self) -> tuple[str, ...]:
-        return _names([*self.history_fields, self.fields.entity])
+        return _names([*self.history_fields, self.fields.entity, self.fields.id])
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -256,6 +256,7 @@ class Config(Table, frozen=True):
             optional=numbers[len(needed) :],
             time_format=fields.time_format,
             decimal=fields.decimal,
+            mask=fields.mask,
         )
 
     @property

@@ -99,7 +99,7 @@ def check_addresses(config: Config) -> None:
             if not os.path.isfile(path):
                 raise ConfigError(f"there is no file {path}")
     for sink in config.sinks:
-        followed = sink.path and any(_matches(sink.path, pattern) for pattern in source.paths)
+        followed = sink.path and any(matches_glob(sink.path, pattern) for pattern in source.paths)
         same_topic = (sink.topic, sink.bootstrap_servers) == (
             source.topic,
             source.bootstrap_servers,
@@ -108,7 +108,7 @@ def check_addresses(config: Config) -> None:
             raise ConfigError(f"the source would read the sink {sink.path or sink.topic}; move one")
 
 
-def _matches(path: str, pattern: str) -> bool:
+def matches_glob(path: str, pattern: str) -> bool:
     path, pattern = os.path.abspath(path), os.path.abspath(pattern)
     if "**" in pattern:  # to `fnmatch`, any star reaches across folders
         return fnmatch(path, pattern.replace("**/", "*"))

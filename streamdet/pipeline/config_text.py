@@ -1,7 +1,6 @@
 """Writes configs: the default settings for a table, and changes that keep the comments."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -69,15 +68,6 @@ def with_choice(text: str, radius: float, scales: Mapping[str, float]) -> str:
         if name in document["features"]:  # a time of day has its scale already
             document["features"][name]["scale"] = scale
     return tomlkit.dumps(document)
-
-
-def replace_file(path: Path, text: str) -> None:
-    """Whole or not at all, since a daemon may reload it at any moment."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.new")
-    draft.touch(path.stat().st_mode if path.exists() else 0o666)
-    draft.write_text(text, "utf-8")
-    draft.replace(path)
 
 
 def _chosen(key: str, choice: Choice | None) -> list[str]:

@@ -35,10 +35,13 @@ class DriftWatch:
         self.factors = dict.fromkeys(features, 1.0)
         self.drifting: list[str] = []
         self._block = np.empty((len(features), BLOCK))
+        self._begins_at = 0  # after `relearn`, the first block may lack its start
 
     def resume(self, end: int, values: Floats) -> None:
         """Begin after these values, of the records up to number `end`."""
-        self._hold(end - end % BLOCK, values[len(values) - end % BLOCK :])
+        held = min(end % BLOCK, len(values))
+        self._begins_at = end % BLOCK - held
+        self._hold(end - held, values[len(values) - held :])
 
     def _hold(self, first: int, values: Floats) -> None:
         """Take in the values of the records from number `first` on, within one block."""
@@ -50,7 +53,9 @@ class DriftWatch:
             stop = min(len(values), row + BLOCK - (first + row) % BLOCK)
             self._hold(first + row, values[row:stop])
             row = stop
-            if (first + row) % BLOCK == 0:
+            if (first + row) % BLOCK == 0 and self._begins_at:
+                self._begins_at = 0
+            elif (first + row) % BLOCK == 0:
                 stamp = int(stamps[row - 1])
                 yield from (Raised(first + row - 1, stamp, event) for event in self._measure(stamp))
 

@@ -10,7 +10,6 @@ from streamdet.core.batch import Batch
 from streamdet.core.errors import quote
 from streamdet.core.events import Raised
 from streamdet.features.extractor import Extractor
-from streamdet.features.keys import with_keys
 from streamdet.pipeline.clock import RETURN_AFTER, StreamClock
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.counts import GroupSummary
@@ -33,7 +32,6 @@ class Group:
     ) -> None:
         self.config, self.name = config, name
         self._kinds, self.secret, self._deferred = kinds, secret, deferred
-        self._keyed_fields = config.keyed_fields
         self.clock = StreamClock(config.window.max_jump_microseconds)
         self.extractor = Extractor(config.features, config.durations, config.history.max_entities)
         self.warmup, self.noise = Warmup(config.window), Noise(config, secret)
@@ -43,7 +41,7 @@ class Group:
         self.divert: Divert | None = None
 
     def process(self, batch: Batch) -> list[Raised]:
-        raised, batch = [], with_keys(batch, self._keyed_fields, self.secret)
+        raised = []
         while len(batch):
             times, before = batch.times(), self.clock.now
             stamps = np.zeros(len(batch), np.int64) if times is None else self.clock.advance(times)

@@ -11,16 +11,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.batch import Batch, Origins
+from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.core.events import Raised
 from streamdet.features.extractor import Learnt
-from streamdet.features.history import Owned
+from streamdet.features.history import History, Owned
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import choose_radius
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.judging import SavedJudging
-from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.stored_rows import Rows, from_stored, to_stored
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
@@ -63,6 +62,14 @@ def records_of(database: Database, group: str) -> RecordLog:
     return RecordLog(database, f"records:{group}")
 
 
+def save_history(database: Database, group: str, history: History) -> None:
+    """Replace the group's snapshot."""
+    clear_logs(database, _history_prefix(group))
+    for fields, entities in history.entities.items():
+        if len(entities):
+            _history_log(database, group, fields).add_page(0, history.snapshot(fields))
+
+
 class GroupStore:
     """Follows a group from its making."""
 
@@ -70,8 +77,6 @@ class GroupStore:
         self._database, self._group, self._meaning = database, group, Meaning.of(group.config)
         self._records = records_of(database, group.name)
         self._pending: list[tuple[int, Batch, Ints, Floats | None]] = []
-        self._history_prefix = f"history:{_json(group.name)}:"
-        self._privacy = Privacy.of(group.config)
         self._history_at = self._clock_returns = 0
         self._standing: object = None  # the outliers last saved
         self._cooldowns: dict[str, int | None] = {}
@@ -86,7 +91,7 @@ class GroupStore:
         for first, batch, stamps, values in self._pending:
             if first == 0:
                 self._forget()
-            stored = to_stored(batch, stamps, values, group.config.features, self._privacy)
+            stored = to_stored(batch, stamps, values, group.config.features)
             self._records.append(first, stored)
         self._pending = []
         if judging:
@@ -111,7 +116,7 @@ class GroupStore:
         )
         database.save("group", {group.name: saved if group.arrived else None})
 
-    def restore(self, saved: SavedGroup, origins: Origins) -> list[Raised]:
+    def restore(self, saved: SavedGroup) -> list[Raised]:
         """Returns the events of slides that waited for a LOF that is now off."""
         group = self._group
         if saved.meaning != self._meaning:
@@ -122,13 +127,13 @@ class GroupStore:
         group.arrived, group.primed, group.alerts = saved.arrived, saved.primed, saved.alerts
         group.clock.state[:], group.warmed_with = saved.clock, saved.warmup
         if not saved.judging:
-            group.warmup.refill(*self._read(0, origins)[:2])
+            group.warmup.refill(*self._read(0)[:2])
             return []
         config, extractor, first = group.config, group.extractor, saved.judging.first
-        rows = self._read(min(first, saved.history_at), origins)
+        rows = self._read(min(first, saved.history_at))
         extractor.learnt, self._history_at = saved.learnt, saved.history_at
         for fields in extractor.history.entities if saved.history_at else ():
-            for _, snapshot in self._history(fields).read():
+            for _, snapshot in _history_log(self._database, group.name, fields).read():
                 extractor.history.load(fields, snapshot)
         if saved.arrived > saved.history_at:
             extractor.values(*rows.last(saved.arrived - saved.history_at)[:2])
@@ -149,31 +154,32 @@ class GroupStore:
         """The group begins again at record 0."""
         self._records.clear()
         self._history_at = 0
-        clear_logs(self._database, self._history_prefix)
+        clear_logs(self._database, _history_prefix(self._group.name))
 
     def _snapshot_if_due(self) -> None:
         group, history = self._group, self._group.extractor.history
+        retained = max(group.config.state.retain_records, group.config.window.capacity)
+        gap = max(len(history), min(retained, _LEAST_SNAPSHOT_GAP))
         # A snapshot costs as much as there are entities, so it waits for as many records. But the
         # records no longer tell how the history went, once their stamps have been lowered.
-        if (
-            group.arrived - self._history_at >= max(len(history), _LEAST_SNAPSHOT_GAP)
-            or group.clock_returns != self._clock_returns
-        ):
-            for fields in history.entities:
-                self._history(fields).clear()
-                if len(history.entities[fields]):
-                    self._history(fields).add_page(0, history.snapshot(fields))
+        if group.arrived - self._history_at >= gap or group.clock_returns != self._clock_returns:
+            save_history(self._database, group.name, history)
             self._history_at, self._clock_returns = group.arrived, group.clock_returns
 
-    def _read(self, start: int, origins: Origins) -> Rows:
+    def _read(self, start: int) -> Rows:
         parts = (part for _, part in self._records.read(start))
-        rows = from_stored(parts, self._group.config, origins, self._group.secret)
+        rows = from_stored(parts, self._group.config, self._group.secret)
         if rows is None or len(rows.batch) != self._group.arrived - start:
             raise DamagedState(f"the window in {self._database.folder}")
         return rows
 
-    def _history(self, fields: Owned) -> RecordLog:
-        return RecordLog(self._database, f"{self._history_prefix}{_json(fields)}")
+
+def _history_prefix(group: str) -> str:
+    return f"history:{_json(group)}:"
+
+
+def _history_log(database: Database, group: str, fields: Owned) -> RecordLog:
+    return RecordLog(database, _history_prefix(group) + _json(fields))
 
 
 def _json(value: object) -> str:

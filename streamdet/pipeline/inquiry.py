@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
@@ -17,6 +18,7 @@ from streamdet.core.events import (
     alert_in,
 )
 from streamdet.core.extent import Extent
+from streamdet.core.masking import mask_cards
 from streamdet.density.window import lof_scores
 from streamdet.distance.nearest import NUMBER
 from streamdet.features.extractor import Extractor, Learnt
@@ -24,7 +26,6 @@ from streamdet.pipeline.alerts import NEAREST_SHOWN, Explainer
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import DistanceDetector
 from streamdet.pipeline.lof_detector import rounded
-from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.slides import limits_of
 from streamdet.pipeline.stored_rows import Rows
@@ -59,29 +60,35 @@ class Scene(NamedTuple):
 
 
 def identify(config: Config, batch: Batch, row: int, group: str | None) -> Explanation:
-    record, privacy = batch.slice(row, row + 1), Privacy.of(config)
+    record = batch.slice(row, row + 1)
     origin, position = (record.columns[name][0].as_py() for name in ("origin", "position"))
     times = record.times()
     return Explanation(
-        record_id=privacy.record_ids(record)[0],
+        record_id=record.record_ids(config.fields.id)[0],
         time=None if times is None else iso_time(int(times[0])),
         source=batch.origins[origin].describe(position),
         group=group if config.window.grouped else None,
-        record={field: privacy.texts(record, field)[0] for field in config.fields.shown},
+        record={field: record.shown_texts(field)[0] for field in config.fields.shown},
     )
 
 
+def id_spellings(record_id: str) -> set[str]:
+    """An id as it was given, and as events show it if it holds a card number."""
+    return {record_id, mask_cards(record_id)}
+
+
 def rows_with_id(config: Config, batch: Batch, record_id: str) -> list[int]:
+    spellings = id_spellings(record_id)
     name, _, position = record_id.rpartition(":")
     maybe = np.zeros(len(batch), np.bool_)
     if position.isdecimal() and len(position) < 19 and name:
         maybe |= batch.columns["position"].to_numpy() == int(position)
     if config.fields.id:
-        ids = pc.utf8_trim_whitespace(Privacy.of(config).column(batch, config.fields.id))
-        maybe |= np.asarray(pc.equal(ids, record_id).fill_null(False))
+        ids = pc.utf8_trim_whitespace(batch.texts(config.fields.id))
+        maybe |= np.asarray(pc.is_in(ids, pa.array(spellings)))
     rows = np.flatnonzero(maybe)
-    found = Privacy.of(config).record_ids(batch.take(rows))
-    return [row for row, each in zip(rows.tolist(), found, strict=True) if each == record_id]
+    found = batch.take(rows).record_ids(config.fields.id)
+    return [row for row, each in zip(rows.tolist(), found, strict=True) if each in spellings]
 
 
 def measure(config: Config, scene: Scene, explanation: Explanation) -> None:
@@ -135,7 +142,7 @@ def _by_distance(
     needed = int(evidence.needed[0])
     if evidence.reach[0, NUMBER] < 0:
         return f"the window held too few records for the {needed:,} neighbours that are needed"
-    recent = RecentRecords(Privacy.of(config), scene.first)
+    recent = RecentRecords(config.fields.id, scene.first)
     recent.append(scene.rows.batch, scene.first)
     values = scene.rows.values[[scene.number - scene.first]]
     ((alert, _),) = Explainer(config, recent, scene.learnt).alerts(

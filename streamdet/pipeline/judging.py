@@ -21,7 +21,6 @@ from streamdet.pipeline.config import Config
 from streamdet.pipeline.distance_detector import DistanceDetector
 from streamdet.pipeline.drift import BLOCK, DriftWatch
 from streamdet.pipeline.lof_detector import LofDetector, Slide
-from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.slides import Slides, limits_of
 from streamdet.pipeline.survey import Survey
@@ -65,7 +64,7 @@ class Judging:
         self._config, self._kinds, self._extractor = config, kinds, extractor
         self.extent = Extent(limits_of(config.window, config.delay), first)
         self.lof_extent = Extent(limits_of(config.window, Span()), first)  # LOF has no delay
-        self.radius = radius
+        self.radius, self._first = radius, first
         self.distance = self.lof = self.auditor = None
         if config.distance and radius:
             self.distance = DistanceDetector(config.distance, radius, len(config.features), first)
@@ -81,7 +80,7 @@ class Judging:
         self.first_live = 0  # earlier records are history, and raise no alerts
         self.divert: Divert | None = None  # in place of distance alerts, for `tune`
         self._lof_alerted: list[int] = []  # kept while LOF is off, so that none alerts again
-        self._recent = RecentRecords(Privacy.of(config), first)
+        self._recent = RecentRecords(config.fields.id, first)
         self._explainer = Explainer(config, self._recent, extractor.learnt)
         self.survey = Survey(
             self.distance.grid if self.distance else None, self._recent, config.digest
@@ -91,7 +90,8 @@ class Judging:
     def oldest_needed(self) -> int:
         """The first record that a restart needs."""
         waiting = [self.lof.waiting[0].start] if self.lof and self.lof.waiting else []
-        return min(self.extent.start, self.extent.arrived // BLOCK * BLOCK, *waiting)
+        block = max(self.extent.arrived // BLOCK * BLOCK, self._first)
+        return min(self.extent.start, block, *waiting)
 
     def begin(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
         """Judge the warm-up as one window, even where it is longer than the one that follows."""

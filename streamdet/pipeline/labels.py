@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from streamdet.core.errors import ConfigError
 from streamdet.core.events import Alert, Raised
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.known_fraud import labels_in, read_fraud_ids
-from streamdet.pipeline.privacy import Privacy
 
 _LONGEST_LULL_DAYS = 31
 
@@ -90,12 +90,15 @@ class Scorer:
             return labels_in(batch, self._column)
         if self._ids is None:
             return np.zeros(len(batch), np.bool_)
-        id_field = self._config.fields.id
-        if id_field:
-            ids = pc.utf8_trim_whitespace(batch.texts(id_field))
-        else:
-            ids = pa.array(Privacy(None, frozenset()).record_ids(batch), pa.string())
-        return np.asarray(pc.is_in(ids, self._ids))
+        if id_field := self._config.fields.id:  # by its key, since its text may be masked
+            return np.asarray(pc.is_in(batch.columns[f"key:{id_field}"], self._id_keys))
+        return np.asarray(pc.is_in(pa.array(batch.record_ids(None), pa.string()), self._ids))
+
+    @cached_property
+    def _id_keys(self) -> pa.Array:
+        from streamdet.features.keys import NO_SECRET, key_column  # numba is slow to import
+
+        return key_column(self._ids, NO_SECRET)
 
     @property
     def days(self) -> float | None:

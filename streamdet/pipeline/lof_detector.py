@@ -20,7 +20,6 @@ from streamdet.density.sliding import SlidingLof
 from streamdet.features.extractor import Extractor
 from streamdet.pipeline.alerts import NEAREST_SHOWN, Explainer, Findings
 from streamdet.pipeline.config import Config, Lof
-from streamdet.pipeline.privacy import Privacy
 from streamdet.pipeline.recent import RecentRecords
 from streamdet.pipeline.wording import times_over
 
@@ -65,7 +64,7 @@ class LofDetector:
             settings.neighbors, settings.duplicates == "textbook", dimensions, first
         )
         self._values = Ring(np.empty((0, dimensions)), first=first)
-        self._recent = RecentRecords(Privacy.of(config), first)
+        self._recent = RecentRecords(config.fields.id, first)
         self._explainer = Explainer(config, self._recent, extractor.learnt)
         self._told_too_few = False
         self._alerted: set[int] | None = None

@@ -14,12 +14,12 @@ from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch, Rejected
 from streamdet.core.errors import quote
 from streamdet.core.events import Alert, Audit, Raised, Reject, Suppressed, rejects_of
-from streamdet.features.keys import NO_SECRET
+from streamdet.features.keys import NO_SECRET, with_keys
 from streamdet.pipeline.admission import Admission
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.counts import GroupSummary, Summary, Totals
 from streamdet.pipeline.group import Group
-from streamdet.pipeline.privacy import Privacy
+from streamdet.pipeline.masker import Masker
 from streamdet.pipeline.standing import stage_of, standing_of
 
 _LONGEST_GROUP_NAME = 200
@@ -38,7 +38,8 @@ class Pipeline:
     ) -> None:
         """Raises at least these `kinds` of event. If `deferred`, someone else does the chores."""
         self.config, self.kinds, self._secret, self._deferred = config, kinds, secret, deferred
-        self.admission, self._privacy = Admission(config, secret), Privacy.of(config)
+        self.admission, self.masker = Admission(config), Masker(config)
+        self._keyed_fields = config.keyed_fields
         self.groups: dict[str, Group] = {}  # without `window.by`, one named ""
         self.touched: set[str] = set()  # the groups that have changed; for a checkpoint to clear
         self.on_group: Callable[[Group], None] = lambda group: None  # is told of each new one
@@ -65,7 +66,8 @@ class Pipeline:
         rejected, placed, now = list(batch.rejected), [], self._now
         turned_away: list[int] = []
         mingled = bool(rejected) or self.config.window.grouped
-        for name, rows in self._by_group(batch, self.admission.admit(batch, self.counts)):
+        batch, admitted = self._take_in(batch, self.counts)
+        for name, rows in self._by_group(batch, admitted):
             if not self._has_room_for(name):
                 rejected += self._turned_away(batch, name, rows)
                 turned_away += rows.tolist()
@@ -88,7 +90,8 @@ class Pipeline:
     def prime(self, batches: Iterable[Batch]) -> None:
         """Take in history, which raises no events and is not counted."""
         for batch in batches:
-            for name, rows in self._by_group(batch, self.admission.admit(batch, Totals())):
+            batch, admitted = self._take_in(batch, Totals())
+            for name, rows in self._by_group(batch, admitted):
                 if self._has_room_for(name):
                     self.group(name).prime(_part(batch, rows))
                     self.touched.add(name)
@@ -118,6 +121,8 @@ class Pipeline:
                     each = each._replace(event=Suppressed(why, event))
                     counts.suppressed += 1
                 else:
+                    if self.config.sinks:
+                        each = each._replace(resolution=group.clock.resolution_at(each.stamp))
                     group.alerts += 1
                     counts.alerts += 1
                     counts.lof_alerts += event.detector == "lof"
@@ -145,6 +150,11 @@ class Pipeline:
             groups=each if self.config.window.grouped else None,
         )
 
+    def _take_in(self, batch: Batch, counts: Totals) -> tuple[Batch, Ints]:
+        """The batch with keys and masks, and its rows to judge. No card number gets past this."""
+        batch = with_keys(batch, self._keyed_fields, self._secret)
+        return self.masker.mask(batch), self.admission.admit(batch, counts)
+
     def _by_group(self, batch: Batch, rows: Ints) -> Iterator[tuple[str, Ints]]:
         """Groups come in the order of their first rows."""
         if len(rows) and self.config.window.scope == "partition":
@@ -157,7 +167,7 @@ class Pipeline:
     def _by_value(self, batch: Batch, rows: Ints) -> Iterable[tuple[str, Ints]]:
         if not (by := self.config.window.by):
             return [("", rows)]
-        names = pc.utf8_trim_whitespace(self._privacy.column(batch, by).take(rows).fill_null(""))
+        names = pc.utf8_trim_whitespace(batch.texts(by).take(rows).fill_null(""))
         return _runs(pc.utf8_slice_codeunits(names, 0, _LONGEST_GROUP_NAME), rows)
 
     def _count_run_of_rejects(

@@ -6,14 +6,13 @@ import numpy as np
 
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch
-from streamdet.pipeline.privacy import Privacy
 
 _MERGE_BELOW = 4096
 
 
 class RecentRecords:
-    def __init__(self, privacy: Privacy, first: int) -> None:
-        self.privacy = privacy
+    def __init__(self, id_field: str | None, first: int) -> None:
+        self._id_field = id_field
         self._batches: list[Batch] = []
         self._bounds = [first]  # each batch's first record number, and then the end
 
@@ -30,7 +29,7 @@ class RecentRecords:
 
     def copy(self) -> RecentRecords:
         """As it stands now, for another thread."""
-        other = RecentRecords(self.privacy, 0)
+        other = RecentRecords(self._id_field, 0)
         other._batches, other._bounds = list(self._batches), list(self._bounds)
         return other
 
@@ -48,4 +47,4 @@ class RecentRecords:
         )
 
     def ids(self, numbers: Ints) -> list[str]:
-        return self.privacy.record_ids(self.take(numbers)) if len(numbers) else []
+        return self.take(numbers).record_ids(self._id_field) if len(numbers) else []

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch, Origin
 from streamdet.core.events import INFINITE, Outlier
-from streamdet.pipeline.privacy import masked
+from streamdet.core.masking import mask_cards, mask_field
 from streamdet.storage.paged_table import PageFile, SpilledTable
 
 _RESULTS_AT_ONCE = 4096
@@ -30,6 +30,9 @@ class ScanTable:
             rows = np.arange(len(batch))
             skipped = np.searchsorted([row.before_row for row in batch.rejected], rows, "right")
             details = batch.columns.drop_columns([f"number:{name}" for name in self.columns])
+            for place, name in enumerate(details.schema.names):
+                if name.startswith("other:"):
+                    details = details.set_column(place, name, mask_field(details[place], name))
             self._starts.append(self.points.rows)
             self._details.append(details.append_column("row", pa.array(self.read + rows + skipped)))
             self.points.append(np.column_stack([batch.numbers(name) for name in self.columns]))
@@ -64,7 +67,7 @@ class ScanTable:
             taken = self._details.read(page).take([point - self._starts[page] for _, point in run])
             batch = Batch(taken, self._origins)
             others = {
-                name: masked(batch.other_texts(name), name).to_pylist() for name in batch.others
+                mask_cards(name): batch.other_texts(name).to_pylist() for name in batch.others
             }
             known = (taken[name].to_pylist() for name in ("row", "origin", "position"))
             for index, (row, origin, position) in enumerate(zip(*known, strict=True)):

@@ -12,7 +12,7 @@ from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.batch import Batch, Origin, Origins
 from streamdet.features.keys import key_column
 from streamdet.pipeline.config import Config
-from streamdet.pipeline.privacy import Privacy
+from streamdet.pipeline.masker import Masker
 
 
 class Rows(NamedTuple):
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
 
 def to_stored(
-    batch: Batch, stamps: Ints, values: Floats | None, names: Iterable[str], privacy: Privacy
+    batch: Batch, stamps: Ints, values: Floats | None, names: Iterable[str]
 ) -> pa.RecordBatch:
     coded = batch.columns["origin"].dictionary_encode()
     sources = [msgspec.json.encode(batch.origins[n]).decode() for n in coded.dictionary.to_pylist()]
@@ -37,10 +37,17 @@ def to_stored(
         "origin": pa.DictionaryArray.from_arrays(coded.indices, pa.array(sources, pa.string())),
         "stamp": stamps,
     }
-    columns |= {f"text:{field}": privacy.column(batch, field) for field in privacy.masked}
     if values is not None:
         columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
     return pa.record_batch(columns)
+
+
+def with_features(page: pa.RecordBatch, config: Config, values: Floats) -> pa.RecordBatch:
+    """The page with these (n, d) features in place of its own."""
+    page = page.drop_columns([name for name in page.schema.names if name.startswith("feature:")])
+    for name, column in zip(config.features, values.T, strict=True):
+        page = page.append_column(f"feature:{name}", pa.array(column))
+    return page
 
 
 def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
@@ -49,9 +56,7 @@ def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
     return numbers.take(np.asarray(sources.indices))
 
 
-def from_stored(
-    parts: Iterable[pa.RecordBatch], config: Config, origins: Origins, secret: bytes
-) -> Rows | None:
+def from_stored(parts: Iterable[pa.RecordBatch], config: Config, secret: bytes) -> Rows | None:
     """A field that was not stored is null. None without rows, or without a needed field."""
     layout, names = config.layout, config.features
     tables = [pa.table(part) for part in parts]
@@ -68,6 +73,7 @@ def from_stored(
     ]
     if not {*needed, *(f"text:{field}" for field in layout.keys)} <= set(table.schema.names):
         return None
+    origins = Origins()
     columns = {"origin": stored_origins(table["origin"].combine_chunks(), origins)}
     columns |= {name: table[name].combine_chunks() for name in ["position", *needed]}
     for name in (f"number:{field}" for field in layout.optional):
@@ -83,4 +89,7 @@ def from_stored(
     values = [
         column(f"feature:{name}", pa.float64()).to_numpy(zero_copy_only=False) for name in names
     ]
-    return Rows(Batch(pa.record_batch(columns), origins), stamps, np.column_stack(values))
+    masker = Masker(config)  # they may have been stored by an older rule, or with masking off
+    masker.id_lengths[:] = True
+    batch = masker.mask(Batch(pa.record_batch(columns), origins))
+    return Rows(batch, stamps, np.column_stack(values))

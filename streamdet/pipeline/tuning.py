@@ -27,7 +27,6 @@ from streamdet.pipeline.group import Group
 from streamdet.pipeline.labels import Score, Scorer
 from streamdet.pipeline.noise import Noise
 from streamdet.pipeline.pipeline import Pipeline
-from streamdet.pipeline.privacy import Privacy
 
 RADII = 20
 _MOST_FLAGGED = 0.06  # of the warm-up, by the smallest radius
@@ -83,7 +82,7 @@ def take_bearings(config: Config, distance: Distance, opening: Iterable[Batch]) 
 
 class Tuning:
     def __init__(self, config: Config, scorer: Scorer) -> None:
-        self._config, self._scorer, self._privacy = config, scorer, Privacy.of(config)
+        self._config, self._scorer = config, scorer
         self._noisy = config.holds_back
         self._squares: list[Floats] = [np.empty(0)]
         self._labels: list[Bools] = [np.empty(0, np.bool_)]
@@ -142,7 +141,7 @@ class Tuning:
         self._labels.append(self._scorer.is_fraud(batch))
         if self._noisy:
             fields = self._config.fields
-            shown = zip(*(self._privacy.texts(batch, field) for field in fields.shown), strict=True)
+            shown = zip(*(batch.shown_texts(field) for field in fields.shown), strict=True)
             rows = zip(stamps.tolist(), entity_keys(batch, fields.entity), shown, strict=True)
             self._flagged += (
                 _Flagged(group, stamp, key, dict(zip(fields.shown, texts, strict=True)))

@@ -5,6 +5,7 @@ import numpy as np
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import DAY, Batch
 from streamdet.pipeline.config import Window
+from streamdet.pipeline.recent import RecentRecords
 
 ENOUGH_RECORDS, _ENOUGH_TIME = 1000, 7 * DAY
 
@@ -15,7 +16,7 @@ class Warmup:
         self.complete = False
         self.stamps = np.empty(0, np.int64)
         self._may_end_early = window.warmup is None
-        self._batches: list[Batch] = []
+        self._records = RecentRecords(None, 0)
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -29,13 +30,14 @@ class Warmup:
             if (enough := max(spanning, ENOUGH_RECORDS, held + 1)) <= len(self):
                 self.target, self.stamps = enough, self.stamps[:enough]
         self.complete = len(self) == self.target
-        self._batches.append(batch.slice(0, len(self) - held))
+        self._records.append(batch.slice(0, len(self) - held), 0)
         return len(self) - held
 
     def refill(self, batch: Batch, stamps: Ints) -> None:
         """Take back stored records. Only a new one can end the warm-up, however short it is now."""
         self.target = max(self.target, len(batch) + 1)
-        self.stamps, self._batches = stamps, [batch]
+        self.stamps = stamps
+        self._records.append(batch, 0)
 
     def records(self) -> Batch:
-        return Batch.join(self._batches)
+        return self._records.take(np.arange(len(self)))

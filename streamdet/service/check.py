@@ -8,17 +8,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from streamdet.core.batch import Origins
 from streamdet.core.errors import StreamdetError
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.config_ends import listen_address
-from streamdet.service.http import Server
+from streamdet.service.http import listen
 from streamdet.service.intake import open_source
 from streamdet.service.lanes import Lanes
+from streamdet.service.open_files import check_file_limit, raise_file_limit
 from streamdet.service.priming import history_paths
 from streamdet.service.status import Status
 from streamdet.sinks.outlet import SendError, open_outlet
 from streamdet.sources.files import Files
+from streamdet.sources.listing import fixed_folder, folder_problem
 from streamdet.storage.database import StateInUse
 
 _PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
@@ -27,9 +28,10 @@ _PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
 def check(config: Config) -> Iterator[str]:
     """Says what is sound, and raises at the first thing that is not."""
     yield "config: ok"
+    raise_file_limit()
     positions = None
     try:
-        with closing(Lanes(config)) as lanes:
+        with closing(Lanes(config, upgrade=False)) as lanes:
             lanes.lock()
             lanes.restore()
             status = Status(lanes)
@@ -39,7 +41,7 @@ def check(config: Config) -> Iterator[str]:
                 next(iter(Files([path], config.layout, config.source.encoding)), None)
             yield f"state: ok, {status.stage}"
         if address := listen_address(config.http.listen):
-            Server(address, status).server_close()
+            listen(address).close()
             yield f"http: ok, {config.http.listen} is free"
     except StateInUse:
         yield "state: in use by a running streamdet, so neither it nor the port was checked"
@@ -54,6 +56,9 @@ def check(config: Config) -> Iterator[str]:
 
 
 def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
+    for pattern in config.source.paths:
+        if problem := folder_problem(fixed_folder(pattern)):
+            raise StreamdetError(problem)
     if config.source.paths and not any(
         glob.glob(path, recursive=True) for path in config.source.paths
     ):
@@ -62,10 +67,11 @@ def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
     sampling = replace(config, source=replace(config.source, group=None, start="earliest"))
     if config.source.shard and positions is not None:  # so that a folder left behind is missed now
         sampling, resuming = config, positions
-    with open_source(sampling, Origins(), resuming) as source:
+    with open_source(sampling, resuming) as source:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
             batch = (polled := source.poll(0.2)) and polled.batch
+            check_file_limit(config, source.health.partitions)
             if batch is not None and len(batch):
                 for field in batch.blank_fields(config.layout.keys):
                     raise StreamdetError(f"none of the first records has the field {field!r}")

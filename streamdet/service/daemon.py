@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ from streamdet.service.engine import ALWAYS_RAISED
 from streamdet.service.http import serving
 from streamdet.service.intake import open_source
 from streamdet.service.lanes import DRAIN_SECONDS, Lanes
+from streamdet.service.open_files import raise_file_limit
 from streamdet.service.signals import Signals
 from streamdet.service.status import Status
 from streamdet.sources.live import LiveSource
@@ -26,16 +28,18 @@ log = logging.getLogger(__name__)
 
 def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -> None:
     sys.setswitchinterval(0.001)  # so that a sink or the Kafka client gets its turn soon
+    raise_file_limit()
     with ExitStack() as stack:
         lanes = stack.enter_context(closing(Lanes(config)))
         lanes.lock()
         status = Status(lanes)
+        threading.excepthook = status.note_death
         stack.enter_context(serving(config.http, status))
         lanes.restore()
         rehearse(config, ALWAYS_RAISED)
         for lane in lanes:
             lane.engine.prime()
-        source = stack.enter_context(open_source(config, lanes.origins, lanes.positions()))
+        source = stack.enter_context(open_source(config, lanes.positions()))
         status.source = source.health
         for lane in lanes:
             lane.start_sending()
@@ -82,7 +86,7 @@ def _reload(lanes: Lanes, reread: Callable[[], Config], status: Status) -> None:
                 "a change to the fields that features or the filter use needs a restart"
             )
         lanes.reload(config)
-    except StreamdetError as error:
+    except (StreamdetError, OSError) as error:
         status.failed_reloads += 1
         log.error("kept the old config: %s", error)
     else:

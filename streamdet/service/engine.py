@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import Iterator
 
-from streamdet.core.batch import Batch, Origins
+from streamdet.core.batch import Batch
 from streamdet.core.events import DeadLetter, Drift, Raised, Reject, event_type, rejects_of
-from streamdet.core.masking import mask_cards
+from streamdet.core.masking import mask_unparsed
 from streamdet.pipeline.checkpoint import Checkpoint
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.group import Group
@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(self, config: Config, database: Database, origins: Origins) -> None:
+    def __init__(self, config: Config, database: Database) -> None:
         self.config, self.database = config, database
-        self._checkpoint, self.journal = Checkpoint(database, origins), Journal(database)
+        self._checkpoint, self.journal = Checkpoint(database), Journal(database)
         self.pipeline = self._checkpoint.restore(config, ALWAYS_RAISED, deferred=True)
         self._journalled = {*_ALWAYS_JOURNALLED, *(k for sink in config.sinks for k in sink.events)}
         self.journal_end = self.journal.end()
@@ -77,14 +77,14 @@ class Engine:
         for group, late in (*self._lof.collect(), *self._audit.collect()):
             raised += pipeline.settle(group, late)
         raised = [each for each in raised if event_type(each.event) in self._journalled]
-        if not config.fields.time:  # rates then go by the wall clock
-            raised = [each._replace(stamp=time.time_ns() // 1000) for each in raised]
         touched = set(pipeline.touched)
         with self.database.transaction():
             self._checkpoint.save(pipeline)
             self.database.save("position", polled.positions)
             if raised:
-                self.journal.append(entries_of(raised, config.fields.entity))
+                self.journal.append(
+                    entries_of(raised, config.fields.entity, bool(config.fields.time))
+                )
                 retained = self.journal_end - config.state.retain_events
                 self.journal.drop_through(min(delivered, retained))
         self.journal_end += len(raised)
@@ -111,9 +111,8 @@ class Engine:
 
     def _dead_letters(self, batch: Batch, polled: Polled) -> list[Raised]:
         def letter(reject: Reject, message: bytes) -> DeadLetter:
-            message = message[:_MOST_DEAD_LETTER_BYTES]
-            if self.config.fields.mask:
-                message = mask_cards(message.decode("latin-1")).encode("latin-1")
+            limit = _MOST_DEAD_LETTER_BYTES
+            message = mask_unparsed(message, limit) if self.config.fields.mask else message[:limit]
             return DeadLetter(reject.source, reject.reason, message)
 
         return [
@@ -124,4 +123,4 @@ class Engine:
     def _history(self) -> Iterator[Batch]:
         for batch in history_batches(self.config):
             self._checkpoint.save(self.pipeline)  # what came before, to keep memory flat
-            yield batch.numbered_in(self._checkpoint.origins)
+            yield batch

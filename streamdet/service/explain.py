@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.batch import Batch, Origins
+from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 from streamdet.core.events import Alert, Raised, Suppressed, alert_in
 from streamdet.features.keys import NO_SECRET
@@ -19,11 +19,13 @@ from streamdet.pipeline.group_store import Meaning, SavedGroup, records_of, save
 from streamdet.pipeline.inquiry import (
     Explanation,
     Scene,
+    id_spellings,
     identify,
     measure,
     rows_with_id,
     tell_events,
 )
+from streamdet.pipeline.masker import Masker
 from streamdet.pipeline.state_folders import state_folders
 from streamdet.pipeline.stored_rows import Rows, from_stored
 from streamdet.service.replay import Progress, Readable, replay
@@ -38,7 +40,10 @@ def explain_stored(config: Config, record_id: str) -> list[Explanation]:
     explanations: list[Explanation] = []
     for folder in state_folders(config):
         with closing(Database(folder, read_only=True)) as database:
-            bodies = Journal(database).containing(b'"record_id":' + msgspec.json.encode(record_id))
+            texts = (
+                b'"record_id":' + msgspec.json.encode(each) for each in id_spellings(record_id)
+            )
+            bodies = [body for text in texts for body in Journal(database).containing(text)]
             events = [msgspec.json.decode(body, type=Alert | Suppressed) for body in bodies]
             for name, saved in saved_groups(database).items():
                 if saved.meaning != Meaning.of(config):
@@ -64,7 +69,7 @@ def _stored_matches(
     config: Config, records: RecordLog, group: str, record_id: str
 ) -> Iterator[tuple[int, Explanation]]:
     for first, page in records.read():
-        if rows := from_stored([page], config, Origins(), NO_SECRET):
+        if rows := from_stored([page], config, NO_SECRET):
             for row in rows_with_id(config, rows.batch, record_id):
                 yield first + row, identify(config, rows.batch, row, group)
 
@@ -75,7 +80,7 @@ def _measure_stored(
     if not saved.judging:
         explanation.reasons.append("it will be judged when the warm-up ends")
         return
-    if number < saved.primed:
+    if number < saved.primed and not explanation.events:
         explanation.reasons.append(
             "it is history from state.prime or relearn, which raises no alert"
         )
@@ -89,7 +94,18 @@ def _measure_stored(
             break
         firsts.append(first)
         parts.append(page[: end - first])
-    if (rows := from_stored(parts, config, Origins(), NO_SECRET)) and firsts[0] <= number:
+    if (rows := from_stored(parts, config, NO_SECRET)) and firsts[0] <= number:
+        unknown = np.flatnonzero(np.isnan(rows.values).any(axis=1))
+        if len(unknown):  # `relearn` could not compute today's features for these
+            rows, firsts[0] = (
+                rows.last(len(rows.batch) - unknown[-1] - 1),
+                firsts[0] + int(unknown[-1]) + 1,
+            )
+        if firsts[0] > number:
+            explanation.reasons.append(
+                "it was stored with other features, so it cannot be measured"
+            )
+            return
         radius = (config.distance.radius if config.distance else None) or saved.judging.radius
         scene = Scene(rows, firsts[0], number, saved.warmup, saved.learnt, radius)
         measure(config, scene, explanation)
@@ -101,7 +117,7 @@ def _known_by_events(
     """Records that have left the pages, but whose alerts are still in the journal."""
     found: list[Explanation] = []
     for alert in map(alert_in, events):
-        if alert.record_id == record_id and all(
+        if alert.record_id in id_spellings(record_id) and all(
             e.source != alert.source for e in explained + found
         ):
             known = ("record_id", "time", "source", "group", "record", "features", "nearest")
@@ -117,6 +133,7 @@ class _Search:
 
     def __init__(self, config: Config, history: Readable, record_id: str) -> None:
         self._config, self._history, self._record_id = config, history, record_id
+        self._spellings = id_spellings(record_id)
         self.events: list[Alert | Suppressed] = []
         self.read: list[Explanation] = []  # each with why it would not have been judged
         self.judged: list[tuple[Explanation, Group, Rows, int, int]] = []
@@ -126,16 +143,18 @@ class _Search:
         return self._history.share_read
 
     def __iter__(self) -> Iterator[Batch]:
-        config, admission = self._config, Admission(self._config, NO_SECRET)
+        config, admission = self._config, Admission(self._config)
+        masker = Masker(config)
         for batch in self._history:
-            for row in rows_with_id(config, batch, self._record_id)[:MOST_EXPLAINED]:
+            masked = masker.mask(batch)
+            for row in rows_with_id(config, masked, self._record_id)[:MOST_EXPLAINED]:
                 passed = admission.passes_filter(batch.slice(row, row + 1))[0]
                 why = (
                     "it repeats an id, or its group is one too many"
                     if passed
                     else "[filter] leaves it out"
                 )
-                self.read.append(identify(config, batch, row, None))
+                self.read.append(identify(config, masked, row, None))
                 self.read[-1].reasons.append(f"not judged: {why}")
             for bad in batch.rejected:
                 origin = batch.origins[bad.origin]
@@ -148,7 +167,7 @@ class _Search:
 
     def write(self, raised: Sequence[Raised]) -> None:
         events = (each.event for each in raised if isinstance(each.event, Alert | Suppressed))
-        self.events += (e for e in events if alert_in(e).record_id == self._record_id)
+        self.events += (e for e in events if alert_in(e).record_id in self._spellings)
 
     def follow(self, group: Group) -> None:
         held: deque[tuple[int, Rows]] = deque()

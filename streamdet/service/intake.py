@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from streamdet.core.batch import Origins
 from streamdet.core.errors import ConfigError
 from streamdet.pipeline.config import Config
 from streamdet.sources.live import LiveSource
@@ -24,16 +23,12 @@ def check_source(config: Config) -> None:
 
 
 @contextmanager
-def open_source(
-    config: Config, origins: Origins, positions: Mapping[str, Any]
-) -> Iterator[LiveSource]:
+def open_source(config: Config, positions: Mapping[str, Any]) -> Iterator[LiveSource]:
     source, layout = config.source, config.layout.settled()
     if source.paths:
         from streamdet.sources.follow import FileSource
 
-        with closing(
-            FileSource(source.paths, layout, source.encoding, origins, positions)
-        ) as files:
+        with closing(FileSource(source.paths, layout, source.encoding, positions)) as files:
             yield files
         return
 
@@ -49,8 +44,8 @@ def open_source(
             watch.commit()
         watch.close()
 
-    thread = threading.Thread(target=keep_watch, name="topic watch", daemon=True)
-    with closing(KafkaSource(source, watch, layout, origins, positions)) as topic:
+    thread = threading.Thread(target=keep_watch, name="streamdet topic watch", daemon=True)
+    with closing(KafkaSource(source, watch, layout, positions)) as topic:
         thread.start()
         try:
             yield topic

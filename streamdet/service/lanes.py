@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from streamdet.core.batch import Batch, Origins
+from streamdet.core.batch import Batch
 from streamdet.pipeline.config import Config
 from streamdet.pipeline.state_folders import partition_folder, state_folders
 from streamdet.service.delivery import Courier, start_couriers, stop_couriers
 from streamdet.service.engine import Engine
+from streamdet.service.open_files import check_file_limit
 from streamdet.sources.live import Polled
 from streamdet.storage.database import Database
 from streamdet.storage.record_log import remove_stray_pages
@@ -23,9 +24,9 @@ DRAIN_SECONDS = 10
 
 
 class Lane:
-    def __init__(self, config: Config, database: Database, origins: Origins) -> None:
+    def __init__(self, config: Config, database: Database) -> None:
         remove_stray_pages(database)
-        self.engine = Engine(config, database, origins)
+        self.engine = Engine(config, database)
         self.couriers: list[Courier] = []
 
     def start_sending(self) -> None:
@@ -39,8 +40,9 @@ class Lane:
 
 
 class Lanes:
-    def __init__(self, config: Config) -> None:
-        self.config, self.origins = config, Origins()
+    def __init__(self, config: Config, *, upgrade: bool = True) -> None:
+        """Without `upgrade`, folders in an older format are left in it."""
+        self.config, self._upgrade = config, upgrade
         self.rejects_in_a_row = 0  # a quiet partition's old ones do not count
         self._lanes: dict[Path, Lane] = {}
         self._databases: dict[Path, Database] = {}
@@ -54,7 +56,9 @@ class Lanes:
 
     def lock(self) -> None:
         """Take the folders that there are, which is quick."""
-        for folder in state_folders(self.config):
+        folders = state_folders(self.config)
+        check_file_limit(self.config, len(folders))
+        for folder in folders:
             self._database(folder)
 
     def restore(self) -> None:
@@ -68,7 +72,9 @@ class Lanes:
     def commit(self, polled: Polled | None) -> None:
         """What was polled, and what the chores have ready."""
         parts = dict(self._split(polled)) if polled else {}
-        for folder in parts.keys() - self._lanes.keys():
+        if new := parts.keys() - self._lanes.keys():
+            check_file_limit(self.config, len(self._lanes) + len(new))
+        for folder in new:
             self._open(folder).start_sending()
         for folder, lane in self._lanes.items():
             if folder in parts or lane.engine.has_results:
@@ -81,8 +87,7 @@ class Lanes:
         """A restart from the last commit, so the two cannot differ. A failure changes nothing."""
         with ExitStack() as failed:
             engines = [
-                failed.enter_context(closing(Engine(config, lane.engine.database, self.origins)))
-                for lane in self
+                failed.enter_context(closing(Engine(config, lane.engine.database))) for lane in self
             ]
             failed.pop_all()
         sinks_changed, self.config = config.sinks != self.config.sinks, config
@@ -93,6 +98,9 @@ class Lanes:
             self._stop_sending()
             for lane in self:
                 lane.start_sending()
+        else:
+            for courier in (courier for lane in self for courier in lane.couriers):
+                courier.retry_set_aside()
 
     def close(self) -> None:
         for lane in self:
@@ -103,11 +111,11 @@ class Lanes:
 
     def _database(self, folder: Path) -> Database:
         if folder not in self._databases:
-            self._databases[folder] = Database(folder)
+            self._databases[folder] = Database(folder, upgrade=self._upgrade)
         return self._databases[folder]
 
     def _open(self, folder: Path) -> Lane:
-        self._lanes[folder] = Lane(self.config, self._database(folder), self.origins)
+        self._lanes[folder] = Lane(self.config, self._database(folder))
         return self._lanes[folder]
 
     def _stop_sending(self) -> None:

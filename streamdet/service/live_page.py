@@ -139,7 +139,12 @@ class LivePage:
         yield "source", not problems, "; ".join(problems) or unread
         for name, sink in status.sinks.items():
             waiting = f"{sink.backlog:,} events waiting"
-            yield name, not sink.failing, f"failing, with {waiting}" if sink.failing else waiting
+            waiting += f", {sink.set_aside:,} set aside" if sink.set_aside else ""
+            yield (
+                name,
+                not sink.trouble,
+                f"{sink.trouble}, with {waiting}" if sink.trouble else waiting,
+            )
         if config.audit:
             outcome = f"{counts.audits:,} run, {counts.audit_mismatches:,} disagreed"
             yield "audits", not counts.audit_mismatches, outcome

@@ -102,6 +102,8 @@ class Metrics(Collector):
         status, source, sinks = self._status, self._status.source, self._status.sinks.items()
         backlogs = {name: sink.backlog for name, sink in sinks}
         errors = {name: sink.errors for name, sink in sinks}
+        refused = {name: sink.refused for name, sink in sinks}
+        set_aside = {name: sink.set_aside for name, sink in sinks}
         age = time.time() - status.committed_at
         return [
             _metric("source_up", "1 while the source can be read.", not source.problems),
@@ -114,4 +116,6 @@ class Metrics(Collector):
             _metric("config_reload_failures_total", "Reloads refused.", status.failed_reloads),
             _metric("sink_backlog_events", "Events that a sink has yet to pass.", backlogs, "sink"),
             _metric("sink_errors_total", "Sends that failed.", errors, "sink"),
+            _metric("sink_refused_events_total", "Events refused for good.", refused, "sink"),
+            _metric("sink_set_aside_events", "Refused events that are kept.", set_aside, "sink"),
         ]

@@ -1,9 +1,11 @@
 """What the daemon's loop tells the threads that answer for it."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from operator import add
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,9 +28,21 @@ log = logging.getLogger(__name__)
 
 
 class SinkStatus(NamedTuple):
-    backlog: int
-    errors: int
-    failing: bool
+    """Each is summed over the state folders."""
+
+    backlog: int = 0
+    errors: int = 0
+    refused: int = 0
+    set_aside: int = 0
+    failing: int = 0
+    stuck: int = 0
+    refusing: int = 0
+
+    @property
+    def trouble(self) -> str | None:
+        if self.stuck:
+            return "stuck, as its receiver takes nothing"
+        return "failing" if self.failing else "refusing every event" if self.refusing else None
 
 
 class Status:
@@ -47,6 +61,7 @@ class Status:
         )
         self._groups: dict[str, Standing] = {}
         self._counts: list[Totals] = []
+        self._deaths: list[str] = []
         self._heard: float | None = None
         self._noticed: dict[str, float] = {}
         self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
@@ -66,13 +81,20 @@ class Status:
 
     @property
     def sinks(self) -> dict[str, SinkStatus]:
-        sinks = dict.fromkeys(self.lanes.config.sink_names, SinkStatus(0, 0, False))
+        sinks = dict.fromkeys(self.lanes.config.sink_names, SinkStatus())
         for lane in self.lanes:
             for courier in lane.couriers:
-                backlog, errors, failing = sinks.get(courier.name, (0, 0, False))
-                backlog += max(0, lane.engine.journal_end - courier.cursor.number)
-                failing |= bool(courier.problem)
-                sinks[courier.name] = SinkStatus(backlog, errors + courier.errors, failing)
+                own = SinkStatus(
+                    backlog=max(0, lane.engine.journal_end - courier.cursor.number),
+                    errors=courier.errors,
+                    refused=courier.cursor.refused,
+                    set_aside=courier.set_aside_count,
+                    failing=bool(courier.problem),
+                    stuck=courier.is_stuck,
+                    refusing=courier.cursor.refused_in_a_row >= _REJECTS_IN_A_ROW,
+                )
+                others = sinks.get(courier.name, SinkStatus())
+                sinks[courier.name] = SinkStatus(*map(add, others, own, strict=True))
         return sinks
 
     @property
@@ -116,10 +138,17 @@ class Status:
         if self._may_notice("warm-up") and any(not group.judging for group in self.groups.values()):
             log.info("%s", self.stage)
 
+    def note_death(self, death: threading.ExceptHookArgs) -> None:
+        """For `threading.excepthook`."""
+        name = death.thread.name if death.thread else ""
+        log.error("the thread %r has died: %r", name, death.exc_value)
+        if name.startswith("streamdet"):  # a library's are replaced when it connects again
+            self._deaths.append(f"the thread {name!r} has died")
+
     def faults(self) -> list[str]:
         """Why a restart would help."""
         stuck = self._heard is not None and time.monotonic() - self._heard > _STUCK_SECONDS
-        return [f"the main loop has been stuck for over {_STUCK_SECONDS} s"] * stuck
+        return [f"the main loop has been stuck for over {_STUCK_SECONDS} s"] * stuck + self._deaths
 
     def problems(self) -> list[str]:
         """Why records are not turning into delivered alerts. The log has the details."""
@@ -128,7 +157,10 @@ class Status:
             "the source cannot be read": bool(self.source.problems),
             "recent records were all rejected": self.lanes.rejects_in_a_row >= _REJECTS_IN_A_ROW,
             "a sink's backlog is full, so reading has paused": self.backlog_full,
-            **{f"the sink {name} is failing": sink.failing for name, sink in self.sinks.items()},
+            **{
+                f"the sink {name} is {sink.trouble}": sink.trouble
+                for name, sink in self.sinks.items()
+            },
         }
         return self.faults() + [problem for problem, present in checks.items() if present]
 

@@ -17,7 +17,7 @@ class Worker:
         self._owners: dict[Chore, Group] = {}
         self._results: deque[tuple[Chore, Any]] = deque()
         self._stopped = False
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"streamdet {name}", daemon=True)
 
     @property
     def has_results(self) -> bool:

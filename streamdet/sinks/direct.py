@@ -1,5 +1,6 @@
 """Sinks for a replay, which takes events as they come and keeps no journal."""
 
+import logging
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
@@ -11,6 +12,8 @@ from streamdet.sinks.outlet import SendError, open_outlet
 from streamdet.sinks.spec import Sink
 from streamdet.sinks.storm import Allowance, Rate, fold, storm_entries
 from streamdet.storage.journal import Entry, entries_of
+
+log = logging.getLogger(__name__)
 
 
 class Receiver(Protocol):
@@ -39,15 +42,16 @@ class JsonLines:
 
 
 class Configured:
-    """One of the config's sinks. A failure ends the replay."""
+    """One of the config's sinks. A failure ends the replay; an event that is refused does not."""
 
-    def __init__(self, sink: Sink, rate: Rate | None, entity: str | None) -> None:
-        self.kinds = sink.events
+    def __init__(self, sink: Sink, rate: Rate | None, entity: str | None, timed: bool) -> None:
+        self.kinds, self.refused = sink.events, 0
         self._outlet, self._rate, self._entity = open_outlet(sink), rate, entity
-        self._used = Allowance()
+        self._used, self._timed = Allowance(), timed
 
     def write(self, raised: Sequence[Raised]) -> None:
-        sending, self._used = fold(entries_of(raised, self._entity), self._rate, self._used)
+        entries = entries_of(raised, self._entity, self._timed)
+        sending, self._used = fold(entries, self._rate, self._used)
         self._send(sending)
 
     def close(self) -> None:
@@ -56,10 +60,12 @@ class Configured:
 
     def _send(self, entries: Sequence[Entry]) -> None:
         try:
-            if entries:
-                self._outlet.send(entries, {}, lambda mark: None)
+            refused = self._outlet.send(entries, {}, lambda mark: None).refused if entries else {}
         except SendError as error:
             raise StreamdetError(str(error)) from None
+        for index, why in refused.items():
+            log.error("%s was refused: %s", entries[index].name, why)
+        self.refused += len(refused)
 
 
 def deliver(raised: Sequence[Raised], receivers: Sequence[Receiver]) -> None:

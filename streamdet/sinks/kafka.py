@@ -1,12 +1,13 @@
 """Produces events to a topic, keyed by entity."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from streamdet.core.kafka import connection_faults
-from streamdet.sinks.outlet import Mark, Outlet, SendError
+from streamdet.sinks.outlet import Mark, Outlet, SendError, Sent
 from streamdet.sinks.spec import Sink
 from streamdet.storage.journal import Entry
 
@@ -16,26 +17,30 @@ class KafkaOutlet(Outlet):
         self._sink = sink
         self._producer: KafkaProducer | None = None
 
-    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
         topic, timeout = self._sink.topic, self._sink.timeout
         try:
             producer = self._producer = self._producer or KafkaProducer(
                 max_block_ms=timeout * 1000, **self._sink.client_options()
             )
             producer.partitions_for(topic)
-            sent = [
-                producer.send(topic, entry.body, entry.entity and entry.entity.encode())
-                for entry in entries
-            ]
+            futures, too_large = {}, set(range(len(entries)))
+            for index, entry in enumerate(entries):
+                with suppress(MessageSizeTooLargeError):
+                    key = entry.entity and entry.entity.encode()
+                    futures[index] = producer.send(topic, entry.body, key)
             # A flush returns normally even when records have expired.
-            for future in sent:
-                future.get(timeout)
+            for index, future in futures.items():
+                # The client splits a batch that is too large, until the fault is one record's.
+                with suppress(MessageSizeTooLargeError, RecordListTooLargeError):
+                    future.get(timeout)
+                    too_large.remove(index)
         except KafkaError as error:
             self.close()
             raise SendError(
                 f"cannot write to the topic {topic!r}: {connection_faults.explain(error)}"
             ) from None
-        return mark
+        return Sent(mark, dict.fromkeys(too_large, f"it is too large for the topic {topic!r}"))
 
     def check(self) -> None:
         self.send([], {}, lambda mark: None)

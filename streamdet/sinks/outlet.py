@@ -2,8 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from streamdet.sinks.spec import Sink
 from streamdet.storage.journal import Entry
@@ -19,11 +19,16 @@ class SendError(Exception):
         self.retry_after = retry_after
 
 
+class Sent(NamedTuple):
+    mark: Mark  # to save with the new cursor
+    refused: Mapping[int, str] = frozendict()  # why, by the entry's index
+
+
 class Outlet:
     batch_size = 1000
 
-    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
-        """Deliver all of the entries or raise. Returns the mark to save with the new cursor."""
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
+        """Deliver every entry that the receiver does not refuse for good, or raise."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -40,10 +45,10 @@ def json_lines(entries: Sequence[Entry]) -> bytes:
 class Stdout(Outlet):
     _turn = threading.Lock()  # each partition has an outlet
 
-    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
         with self._turn, open(sys.stdout.fileno(), "wb", closefd=False) as stream:
             stream.write(json_lines(entries))
-        return mark
+        return Sent(mark)
 
 
 def open_outlet(sink: Sink) -> Outlet:

@@ -1,16 +1,19 @@
 """Folds the alerts past a sink's rate into one event per period of stream time."""
 
+import heapq
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamdet.core.events import Storm
+from streamdet.core.events import Alert, Storm
 from streamdet.storage.journal import Entry
 
 _PERIODS_KEPT = 64
+_ALERTS_CARRIED = 10
 
 
 class Rate(NamedTuple):
@@ -31,6 +34,7 @@ class Allowance(Struct, frozen=True):
 class _Named(Struct):
     id: str
     time: str | None
+    score: float
 
 
 def fold(
@@ -49,7 +53,8 @@ def fold(
                 if len(counts) == _PERIODS_KEPT:
                     del counts[next(iter(counts))]
             count = counts[period] = counts.pop(period, 0) + 1
-            if count > rate.alerts:
+            # Where times have no time of day, one period holds a whole day's alerts.
+            if count > rate.alerts * max(1, entry.resolution / rate.microseconds):
                 storm = _grown(storm, entry)
                 continue
         sending.append(entry)
@@ -63,4 +68,10 @@ def storm_entries(used: Allowance) -> list[Entry]:
 def _grown(storm: Storm | None, entry: Entry) -> Storm:
     alert = msgspec.json.decode(entry.body, type=_Named)
     storm = storm or Storm(f"storm-{alert.id}", 0, alert.time, alert.time, alert.id, alert.id)
-    return replace(storm, count=storm.count + 1, last_time=alert.time, last_id=alert.id)
+    worst = storm.alerts
+    if len(worst) < _ALERTS_CARRIED or alert.score > worst[-1].score:
+        worst = [*worst, msgspec.json.decode(entry.body, type=Alert)]
+        worst = heapq.nlargest(_ALERTS_CARRIED, worst, key=attrgetter("score"))
+    return replace(
+        storm, count=storm.count + 1, last_time=alert.time, last_id=alert.id, alerts=worst
+    )

@@ -11,11 +11,12 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from streamdet.core.http import request
-from streamdet.sinks.outlet import Mark, Outlet, SendError
+from streamdet.sinks.outlet import Mark, Outlet, SendError, Sent
 from streamdet.sinks.spec import Sink
 from streamdet.storage.journal import Entry
 
 _LONGEST_RETRY_AFTER = 3600
+_REFUSALS = (400, 413, 415, 422)  # these fault the event itself, so another try would not help
 
 
 class Webhook(Outlet):
@@ -24,17 +25,21 @@ class Webhook(Outlet):
     def __init__(self, sink: Sink) -> None:
         self._url, self._secret, self._timeout = str(sink.url), sink.secret, sink.timeout
 
-    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Mark:
-        for entry in entries:
+    def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
+        refused = {}
+        for index, entry in enumerate(entries):
             try:
                 request(self._url, self._timeout, self._headers(entry.body), entry.body)
             except HTTPError as reply:
                 reply.close()
+                if reply.code in _REFUSALS:
+                    refused[index] = f"the webhook answered {reply.code}"
+                    continue
                 wait = _retry_after(reply.headers.get("Retry-After", ""))
                 raise SendError(f"the webhook answered {reply.code}", wait) from None
             except (HTTPException, ValueError) as error:  # their text may quote the URL
                 raise SendError(f"the request failed: {type(error).__name__}") from None
-        return mark
+        return Sent(mark, refused)
 
     def check(self) -> None:
         """Only connects: a test event could page someone."""

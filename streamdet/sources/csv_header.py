@@ -93,7 +93,7 @@ def _guess_with(
     tally = Counter(place for row in data for place in values[row])
     valued = {place for place, count in tally.items() if 2 * count > len(data)} or set(tally)
     # Commas may be decimal marks, so any other separator that splits the rows is likelier.
-    other = separator != "," and width > 1
+    other = separator != "," and width > 1 and 4 * len(data) >= len(rows)
     for row, (line, cells) in enumerate(rows[: min(MAX_TITLE_LINES, len(rows) - 1)]):
         # A table's index is often saved under a blank heading.
         full = sum(map(bool, cells)) + (not cells[0] and len(cells) == width > 1) >= filled

@@ -8,6 +8,7 @@ import pyarrow.csv
 
 from streamdet.core.arrays import Bytes
 from streamdet.core.batch import Layout
+from streamdet.core.masking import mask_cards
 from streamdet.sources.csv_header import column_places, find_header
 from streamdet.sources.raw import RawRows, no_rows
 
@@ -58,8 +59,11 @@ class CsvParser:
 
     def _read(self, data: bytes | Bytes, fields: int, block_bytes: int) -> pa.Table:
         places = list(dict.fromkeys(self._places.values()))
+        # A copy: were Arrow's threads to free a Python object at exit, the process would hang.
+        copy = pa.BufferOutputStream()
+        copy.write(data)
         return pa.csv.read_csv(
-            pa.py_buffer(data),
+            copy.getvalue(),
             pa.csv.ReadOptions(
                 column_names=[str(place) for place in range(fields)],
                 block_size=block_bytes,
@@ -77,6 +81,7 @@ class CsvParser:
         """Returns the bytes up to its end."""
         if not (header := find_header(data, self._layout.needed, final)):
             return 0
-        self._take_header(header.names, header.separator)
+        # A row that is taken for the header may hold a card number.
+        self._take_header(list(map(mask_cards, header.names)), header.separator)
         self.line = len(data[: header.end].splitlines()) + 1
         return header.end

@@ -9,12 +9,15 @@ import pyarrow.compute as pc
 from streamdet.core.arrays import Bools
 from streamdet.core.batch import Batch, Layout, Origin, Rejected
 from streamdet.core.errors import quote
+from streamdet.core.masking import mask_field
 from streamdet.sources.numbers import read_numbers
 from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.spelling import Spelling
 from streamdet.sources.times import NO_TIME, read_times
 
 _MISSING = r"^\s*(null|none|nan|n/?a|-)?\s*$"
+_SMALLEST_CARD = 2e12
+_YEAR_2065 = 3 * 10**15  # an earlier time may well pass a card's check digit
 _NOT_UTF8 = "is not UTF-8; set --encoding or source.encoding"
 
 
@@ -36,6 +39,13 @@ def decode(
                 fault = f"{quote(value)} {cause}" if value else "is blank or missing"
                 faults.setdefault(row, f"{name} {fault}")
 
+    def reject_cards(name: str, large: Bools) -> None:
+        """Columns that have shifted can put one where it would be shown as a number."""
+        if layout.mask and large.any():
+            texts = as_text(rows.columns[name].filter(large))
+            large[large] = np.asarray(pc.not_equal(texts, mask_field(texts, "")))
+            reject(name, large, "looks like a card number")
+
     if layout.time:
         form = spelling.time_format or "iso8601"
         columns["time"] = times = read_times(rows.columns[layout.time], form)
@@ -44,6 +54,8 @@ def decode(
             times == NO_TIME,
             f"is not a time in the format {form} (fields.time_format)",
         )
+        if form.startswith("epoch"):
+            reject_cards(layout.time, times >= _YEAR_2065)
     for name, decimal in spelling.decimals.items():
         columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
         hint = " in plain form (fields.decimal)" * (decimal == "plain")
@@ -54,6 +66,7 @@ def decode(
             )
             bad &= ~blank.fill_null(True).to_numpy(zero_copy_only=False)
         reject(name, bad, f"is not a finite number{hint}")
+        reject_cards(name, abs(numbers) >= _SMALLEST_CARD)
     for name in layout.texts:
         raw = rows.columns[name] if name in rows.columns else pa.nulls(count)
         columns[f"text:{name}"] = text = as_text(raw)

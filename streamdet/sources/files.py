@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from streamdet.core.batch import Batch, Layout, Origin
 from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.core.masking import mask_cards
 from streamdet.sources.csv_header import MissingColumn
 from streamdet.sources.csv_parser import CsvParser
 from streamdet.sources.decode import decode
@@ -63,10 +64,11 @@ class Files:
         return self._bytes_read / self._size if self._size else None
 
     def __iter__(self) -> Generator[Batch]:
+        root = common_folder(os.path.dirname(path) for path in self._paths if path != STDIN)
         for path in self._paths:
             name = "stdin" if path == STDIN else path_text(path)
             try:
-                yield from self._read(path, name)
+                yield from self._read(path, name, "" if path == STDIN else subfolder(path, root))
             except StreamdetError as error:
                 raise type(error)(f"{name}: {error}") from None
             except UnicodeError as error:
@@ -76,12 +78,12 @@ class Files:
             except (EOFError, zlib.error, gzip.BadGzipFile, BadZipFile, pa.ArrowException) as error:
                 raise StreamdetError(f"{name} is damaged or cut short: {error}") from None
 
-    def _read(self, path: str, name: str) -> Iterator[Batch]:
+    def _read(self, path: str, name: str, folder: str) -> Iterator[Batch]:
         with ExitStack() as stack:
             file = stack.enter_context(self._opener.open(path))
             before, read_any, refusal = self._bytes_read, False, None
             for origin, chunks in (tables := self._tables(file, name, stack)):
-                self.origins.append(origin)
+                self.origins.append(origin._replace(subfolder=folder))
                 self.spelling = spelling = Spelling.of(self._layout)
                 try:
                     for rows in settle(chunks, self._layout, spelling):
@@ -135,7 +137,10 @@ class Files:
             seekable, "." if self._layout.decimal == "plain" else self._layout.decimal
         )
         return [
-            (Origin(f"{name}#{sheet}" if len(sheets) > 1 else name, "row"), self._parse_text(text))
+            (
+                Origin(f"{name}#{mask_cards(sheet)}" if len(sheets) > 1 else name, "row"),
+                self._parse_text(text),
+            )
             for sheet, text in sheets
         ]
 
@@ -157,14 +162,24 @@ class Files:
             unseen -= {name for name in unseen if len(rows.columns[name].drop_null())}
             yield rows
         for name in sorted(unseen) if count else ():
-            if name in self._layout.keys:
+            if name in (*self._layout.keys, *self._layout.extras):
                 raise ConfigError(f"no record has the field {name!r}; check its spelling")
             log.warning("no record has the field %r", name)
 
 
 def path_text(path: str) -> str:
-    """A file's name need not be UTF-8, but events must be."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    """A path as events show it. Its bytes need not be UTF-8, and may hold a card number."""
+    return mask_cards(os.fsencode(path).decode(errors="backslashreplace"))
+
+
+def common_folder(folders: Iterable[str]) -> str:
+    return os.path.commonpath([os.path.abspath(folder) for folder in folders] or ["/"])
+
+
+def subfolder(path: str, root: str) -> str:
+    """The folder of a file below `root`, as events show it; empty for `root` itself."""
+    folder = os.path.relpath(os.path.dirname(os.path.abspath(path)), root)
+    return "" if folder == os.curdir else path_text(folder)
 
 
 def parser_for(head: bytes, layout: Layout) -> LineParser:

@@ -1,58 +1,59 @@
-"""Follows the files that match some globs, through appends, rotation and truncation.
+"""Follows the files that match some globs, through appends, rotation, truncation and removal."""
 
-A file is known by its inode, and by a fingerprint of what was read from it. When the two part ways,
-its folder is searched for a file that continues from the same place.
-"""
-
-import glob
 import logging
 import os
-import stat
+import resource
 import time
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from streamdet.core.batch import Layout, Origins
+from streamdet.core.batch import Layout
 from streamdet.core.errors import StreamdetError
-from streamdet.sources.files import path_text
-from streamdet.sources.followed_file import FollowedFile, Place, continues, fingerprint
+from streamdet.sources.file_position import FilePosition
+from streamdet.sources.files import common_folder, path_text, subfolder
+from streamdet.sources.followed_file import FollowedFile
+from streamdet.sources.listing import QUIET_SECONDS, Found, Listing, fixed_folder, folder_problem
 from streamdet.sources.live import Health, Polled
 
 _LOOK_SECONDS = 0.02
-_ROTATED_QUIET_SECONDS = 5  # a writer may still append to a file that was renamed
 _REMEMBER_SECONDS = 7 * 86_400
+_REMEMBERED_FILES = 10_000  # that are gone; and as many again as were ever followed at once
+_USUAL_LINE_BYTES = 100
 _PREFIX = "file:"
 
 log = logging.getLogger(__name__)
 
 
 class FileSource:
+    """Owns the followed files, the positions of those that have gone, and the order of reading."""
+
     def __init__(
-        self,
-        patterns: Sequence[str],
-        layout: Layout,
-        encoding: str,
-        origins: Origins,
-        positions: Mapping[str, Any],
+        self, patterns: Sequence[str], layout: Layout, encoding: str, positions: Mapping[str, Any]
     ) -> None:
         self.health = Health()
-        self._patterns, self._reading = patterns, (layout, encoding, origins)
-        self._files: dict[str, FollowedFile] = {}
-        self._gone: dict[str, Place] = {}
-        saved = [key for key in positions if key.startswith(_PREFIX)]
-        for key in sorted(saved, key=lambda key: int(key.removeprefix(_PREFIX))):
-            place = msgspec.convert(positions[key], Place)
-            if place.gone_at:
-                self._gone[key] = place
-            else:
-                self._files[key] = FollowedFile(place.path, place, *self._reading)
-        self._serial = max((int(key.removeprefix(_PREFIX)) for key in saved), default=0)
-        self._changed: dict[str, Place | None] = {}
-        self._unread: dict[str, int] = {}  # the files with something new, and their sizes
-        self._matched: set[int] = set()
+        self._patterns, self._layout, self._encoding = patterns, layout, encoding
+        self._folders = list(dict.fromkeys(map(fixed_folder, patterns)))
+        self._root = common_folder(self._folders)
+        keys = sorted(
+            (key for key in positions if key.startswith(_PREFIX)),
+            key=lambda key: int(key.removeprefix(_PREFIX)),
+        )
+        saved = {key: msgspec.convert(positions[key], FilePosition) for key in keys}
+        self._serial = int(keys[-1].removeprefix(_PREFIX)) if keys else 0
+        self._files = {key: self._follow(each) for key, each in saved.items() if not each.gone_at}
+        gone = ((key, each) for key, each in saved.items() if each.gone_at)
+        self._gone = OrderedDict(sorted(gone, key=lambda pair: pair[1].gone_at))
+        self._max_gone = max(_REMEMBERED_FILES, len(self._gone))
+        # An open file can be read to its end wherever it goes. The ones read last are kept open.
+        self._open = OrderedDict[str, FollowedFile]()
+        self._max_open = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 10_000)
+        self._changed: dict[str, FilePosition | None] = {}
+        self._unread = deque[str]()
+        self._listing = Listing([])
         self._next_look = 0.0
 
     def poll(self, seconds: float) -> Polled | None:
@@ -60,8 +61,8 @@ class FileSource:
         while True:
             if time.monotonic() >= self._next_look:
                 self._look()
-            for key in list(self._unread):
-                if polled := self._read(key):
+            while self._unread:
+                if polled := self._read(self._unread.popleft()):
                     return polled
             if self._changed:
                 return Polled(None, self._take_changes())
@@ -76,132 +77,155 @@ class FileSource:
         for file in self._files.values():
             file.close()
 
+    def _follow(self, position: FilePosition) -> FollowedFile:
+        folder = subfolder(position.path, self._root)
+        return FollowedFile(position, folder, self._layout, self._encoding)
+
     def _look(self) -> None:
         began = time.monotonic()
-        found = _by_inode(
-            [path for pattern in self._patterns for path in glob.glob(pattern, recursive=True)]
-        )
-        self._matched, self._unread = set(found), {}
-        for key, file in list(self._files.items()):
-            if status := self._find(key, file, found):
-                found.pop(status.st_ino, None)
-                if (
-                    status.st_size,
-                    status.st_mtime_ns,
-                ) != file.seen or status.st_ino not in self._matched:
-                    self._unread[key] = status.st_size
-        # Oldest first, which is the order in which their records were written.
-        for path, status in sorted(found.values(), key=lambda new: (new[1].st_mtime_ns, new[0])):
-            key, place = self._place_for(path, status.st_ino)
-            self._files[key] = FollowedFile(path, place, *self._reading)
-            self._unread[key] = status.st_size
-        self._measure_lag()
+        self._check_folders()
+        listing = self._listing = Listing(self._patterns)
+        due, displaced = set[str](), []
+        for key, file in self._files.items():
+            if found := listing.same_file(file):
+                self._go_on(key, found, due)
+            else:
+                displaced.append(key)
+        for key in displaced:
+            file = self._files[key]
+            if found := listing.successor(file):
+                self._go_on(key, found, due)
+            elif not (found := listing.replacement(file)):
+                self._report_gone(key)
+            elif file.position.whole:  # its rows will tell
+                self._go_on(key, found, due)
+            else:  # it is being written anew, so wait
+                listing.claim(found)
+        self._add_files(listing.unclaimed(), due)
+        self._unread = deque(key for key in self._files if key in due)
+        self.health.lag = sum(file.position.unread_bytes for file in self._files.values())
+        self._trim_gone()
         # However many files there are, looking takes at most a tenth of the time.
-        self._next_look = time.monotonic() + max(_LOOK_SECONDS, 10 * (time.monotonic() - began))
+        pause = 10 * (time.monotonic() - began)
+        self._next_look = time.monotonic() + min(max(_LOOK_SECONDS, pause), pause / 10 + 2)
 
-    def _place_for(self, path: str, inode: int) -> tuple[str, Place]:
+    def _check_folders(self) -> None:
+        for folder in self._folders:
+            if problem := folder_problem(folder):
+                self._note_problem(folder, problem)
+            else:
+                self.health.problems.pop(folder, None)
+
+    def _go_on(self, key: str, found: Found, due: set[str]) -> None:
+        file = self._files[key]
+        self._listing.claim(found)
+        if file.is_open and file.identity != found.identity:
+            self._open.pop(key).close()
+        if file.position.inode != found.status.st_ino:
+            self._changed[key] = file.position
+        file.move_to(found.path, found.status)
+        if not file.has_seen(found.status) or not self._listing.matches(found.identity):
+            due.add(key)
+            if len(self._open) < self._max_open:
+                with suppress(OSError):  # reading it will say why
+                    self._hold_open(key)
+
+    def _add_files(self, new: list[Found], due: set[str]) -> None:
         """A file that comes back, as when its folder is mounted late, goes on where it was."""
-        for key, place in list(self._gone.items()):
-            if time.time() - place.gone_at > _REMEMBER_SECONDS:
-                del self._gone[key]
-                self._changed[key] = None
-            elif (place.inode == inode or place.path == path_text(path)) and continues(path, place):
-                place.inode, place.gone_at = inode, 0
-                self._changed[key] = self._gone.pop(key)
-                return key, place
-        self._serial += 1
-        return f"{_PREFIX}{self._serial}", Place(path_text(path), inode)
+        earlier = defaultdict[int | str, list[str]](list)
+        for key, position in self._gone.items() if new else ():
+            if position.has_rows:
+                earlier[position.inode].append(key)
+                earlier[position.path].append(key)
+        for found in new:
+            text = path_text(found.path)
+            keys = reversed([*earlier[found.status.st_ino], *earlier[text]])
+            returned = (
+                k for k in keys if k in self._gone and self._gone[k].is_continued_by(found.path)
+            )
+            if key := next(returned, ""):
+                self._changed[key] = position = self._gone.pop(key)
+                position.gone_at = 0
+            else:
+                self._serial += 1
+                key, position = f"{_PREFIX}{self._serial}", FilePosition(text, found.status.st_ino)
+            self._files[key] = self._follow(position)
+            self._go_on(key, found, due)
 
-    def _find(
-        self, key: str, file: FollowedFile, found: dict[int, tuple[str, os.stat_result]]
-    ) -> os.stat_result | None:
-        """Where a known file is now. One that is nowhere is set aside."""
-        place = file.place
-        if place.inode in found:
-            path, status = found[place.inode]
-            if (status.st_size, status.st_mtime_ns) == file.seen or continues(path, place):
-                file.path = path
-                return status
-        folder, name = os.path.split(file.path)
-        beside = _by_inode(glob.glob(os.path.join(glob.escape(folder), "*"), include_hidden=True))
-        taken = {other.place.inode for other in self._files.values() if other is not file}
-        for inode, (path, status) in (beside | found).items():
-            renamed = inode == place.inode
-            copied = place.line > 2 and os.path.basename(path).startswith(name.split(".")[0])
-            if (renamed or copied) and inode not in taken and continues(path, place):
-                file.path, place.inode = path, inode
-                return status
-        if place.offset and os.path.exists(file.path):
-            log.warning("%s was truncated or replaced; reading it from its start", file.path)
-            self.health.restarts += 1
-        elif place.offset:
-            log.info("%s is gone; it was read up to line %d", file.path, place.line - 1)
-        self._forget(key)
-        return None
+    def _hold_open(self, key: str) -> None:
+        self._files[key].open()
+        self._open[key] = self._files[key]
+        self._open.move_to_end(key)
+        if len(self._open) > self._max_open:
+            self._open.popitem(last=False)[1].close()
 
     def _read(self, key: str) -> Polled | None:
         file = self._files[key]
-        before = msgspec.structs.replace(file.place)
+        before = msgspec.structs.replace(file.position)
         try:
-            with open(file.path, "rb") as opened:
-                descriptor = opened.fileno()
-                status = os.fstat(descriptor)
-                if (
-                    status.st_ino != before.inode
-                    or fingerprint(descriptor, before) != before.fingerprint
-                ):
-                    raise FileNotFoundError
-                quiet = time.time() - max(status.st_mtime, status.st_ctime) > _ROTATED_QUIET_SECONDS
-                last = quiet and before.inode not in self._matched
-                try:
-                    batch, messages = file.read(descriptor, last)
-                except StreamdetError as error:
-                    file.place, file.seen = before, (status.st_size, status.st_mtime_ns)
-                    raise StreamdetError(str(error).removeprefix(f"{file.path}: ")) from None
-        except FileNotFoundError:  # it moved since the last look, and the next will find it
-            del self._unread[key]
+            self._hold_open(key)
+            last = not self._listing.matches(file.identity) and file.idle_for(QUIET_SECONDS)
+            batch, messages = file.read(last)
+        except FileNotFoundError:  # it has changed since the last look, and the next will find it
             return None
         except (OSError, StreamdetError) as error:
-            problem = f"{file.path}: {getattr(error, 'strerror', error)}"
-            if self.health.problems.get(key) != problem:
-                log.error("%s", problem)
-            self.health.problems[key] = problem
-            del self._unread[key]
+            cause = str(getattr(error, "strerror", error)).removeprefix(f"{path_text(file.path)}: ")
+            self._note_problem(key, f"{path_text(file.path)}: {cause}")
             return None
         self.health.problems.pop(key, None)
-        if file.place == before:
-            del self._unread[key]
+        self.health.lag += file.position.unread_bytes - before.unread_bytes
+        self.health.restarts += file.take_restarts()
+        if file.position == before:
             if last:
                 self._forget(key)
             return None
-        self._changed[key] = file.place
-        self._measure_lag()
+        if file.position.unread_bytes or last:
+            self._unread.appendleft(key)
+        self._changed[key] = file.position
         return Polled(batch, self._take_changes(), messages)
 
-    def _measure_lag(self) -> None:
-        places = ((self._files[key].place, size) for key, size in self._unread.items())
-        self.health.lag = sum(
-            size if place.whole and not place.finished else max(0, size - place.offset)
-            for place, size in places
-        )
+    def _note_problem(self, key: str, problem: str) -> None:
+        if self.health.problems.get(key) != problem:
+            log.error("%s", problem)
+        self.health.problems[key] = problem
+
+    def _report_gone(self, key: str) -> None:
+        file = self._files[key]
+        position, name = file.position, path_text(file.path)
+        if position.has_rows and os.path.exists(file.path):
+            log.warning("%s was truncated or replaced; reading it from its start", name)
+            self.health.restarts += 1
+        elif position.offset and not position.unread_bytes:
+            log.warning("%s is gone; any lines after %d are missed", name, position.line - 1)
+        if unread := position.unread_bytes:
+            usual = position.offset / (position.line - 1) if position.line > 1 else 0
+            lost = max(1, round(unread / (usual or _USUAL_LINE_BYTES)))
+            log.error(
+                "%s went with %d bytes unread, so about %d records are lost", name, unread, lost
+            )
+            self.health.lost += lost
+        self._forget(key)
 
     def _forget(self, key: str) -> None:
         file = self._files.pop(key)
         file.close()
+        self._open.pop(key, None)
         self.health.problems.pop(key, None)
-        file.place.gone_at = time.time()
-        self._changed[key] = self._gone[key] = file.place
+        file.position.gone_at = time.time()
+        self._changed[key] = self._gone[key] = file.position
+
+    def _trim_gone(self) -> None:
+        self._max_gone = max(self._max_gone, _REMEMBERED_FILES + len(self._files))
+        while self._gone:
+            key, oldest = next(iter(self._gone.items()))
+            if (
+                len(self._gone) <= self._max_gone
+                and time.time() - oldest.gone_at < _REMEMBER_SECONDS
+            ):
+                break
+            del self._gone[key]
+            self._changed[key] = None
 
     def _take_changes(self) -> dict[str, Any]:
         changes, self._changed = msgspec.to_builtins(self._changed), {}
         return dict(changes)
-
-
-def _by_inode(paths: Sequence[str]) -> dict[int, tuple[str, os.stat_result]]:
-    found: dict[int, tuple[str, os.stat_result]] = {}
-    for path in paths:
-        with suppress(OSError):
-            status = os.stat(path)
-            if stat.S_ISREG(status.st_mode):
-                found.setdefault(status.st_ino, (path, status))
-    return found

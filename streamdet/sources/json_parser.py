@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import Layout
+from streamdet.core.masking import mask_cards
 from streamdet.sources.raw import RawRows
 
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -122,7 +123,7 @@ def _field_names(messages: Sequence[bytes]) -> list[str]:
         with suppress(*_FAULTS):
             _check_depth(message)
             names |= dict.fromkeys(leaves(msgspec.json.decode(message, type=dict), ""))
-    return list(names)[:_MOST_FIELDS]
+    return [name for name in list(names)[:_MOST_FIELDS] if mask_cards(name) == name]
 
 
 def _reach(value: Any, path: list[str]) -> Any:

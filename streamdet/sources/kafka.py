@@ -8,7 +8,7 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError
 
-from streamdet.core.batch import Layout, Origins
+from streamdet.core.batch import Layout
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.avro import AvroReader
 from streamdet.sources.kafka_merge import Merge, message_print
@@ -39,13 +39,12 @@ class KafkaSource:
         source: Source,
         watch: TopicWatch,
         layout: Layout,
-        origins: Origins,
         positions: Mapping[str, Any],
     ) -> None:
         self.health = Health()
         self._source, self._watch, self._prefix = source, watch, f"kafka:{source.topic}:"
         to_json = AvroReader(source.schema_registry).to_json if source.schema_registry else None
-        self._merge = Merge(str(source.topic), layout, origins, to_json)
+        self._merge = Merge(str(source.topic), layout, to_json)
         self._positions: dict[int, dict[str, int]] = {
             int(key.removeprefix(self._prefix)): position
             for key, position in positions.items()
@@ -107,6 +106,7 @@ class KafkaSource:
         client = self._client = open_consumer(self._source)
         partitions = [self._partition(number) for number in sorted(self._watch.ends)]
         client.assign(partitions)
+        self.health.partitions = len(partitions)
         firsts = client.beginning_offsets(partitions, TIMEOUT_MS)
         ends = client.end_offsets(partitions, TIMEOUT_MS)
         # A partition or topic that appears later is new, and is read whole.

@@ -5,7 +5,7 @@ from collections.abc import Generator
 
 from msgspec.structs import replace
 
-from streamdet.core.batch import Batch, Layout, Origins
+from streamdet.core.batch import Batch, Layout
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.kafka import KafkaSource
 from streamdet.sources.kafka_watch import TopicWatch
@@ -27,7 +27,7 @@ class TopicHistory:
         self.share_read: float | None = None
 
     def __iter__(self) -> Generator[Batch]:
-        watch, origins = TopicWatch(self._source), Origins()
+        watch = TopicWatch(self._source)
         watch.refresh()
         if watch.problem:
             raise StreamdetError(watch.problem)
@@ -35,7 +35,7 @@ class TopicHistory:
             watch.end_at(self._until)
         watch.final = True
         watch.close()
-        source = KafkaSource(self._source, watch, self._layout, origins, {})
+        source = KafkaSource(self._source, watch, self._layout, {})
         heard, total = time.monotonic(), 1
         try:
             while not source.caught_up:

@@ -25,9 +25,9 @@ class Merge:
     """Holds messages until no partition with a backlog can have an earlier one."""
 
     def __init__(
-        self, topic: str, layout: Layout, origins: Origins, to_json: Callable[[bytes], bytes] | None
+        self, topic: str, layout: Layout, to_json: Callable[[bytes], bytes] | None
     ) -> None:
-        self._topic, self._layout, self._origins, self._to_json = topic, layout, origins, to_json
+        self._topic, self._layout, self._origins, self._to_json = topic, layout, Origins(), to_json
         self._parser = JsonParser(layout)
         self.clear()
 

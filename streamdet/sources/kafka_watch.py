@@ -78,7 +78,7 @@ class TopicWatch:
             ends = client.end_offsets(partitions, TIMEOUT_MS)
             self.ends = {partition.partition: end for partition, end in ends.items()}
             self.problem = None
-        except (KafkaError, OSError, StreamdetError) as error:
+        except Exception as error:  # whatever it is, connecting again may help
             self.outages += 1
             self.problem = describe_fault(self._source, error)
             self.close()

@@ -4,6 +4,8 @@ Records are parsed once into a temporary file. If they turn out to be in order, 
 straight back; otherwise they are sorted in runs and merged.
 """
 
+import hashlib
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamdet.core.batch import Batch, Origin
+from streamdet.core.formats import MIN_CARD_DIGITS
 
 _RUN_ROWS = 1 << 19
 _PIECE_ROWS = 1 << 12  # a merge holds about one piece of each run
@@ -25,16 +29,20 @@ class _Stored(NamedTuple):
 
 
 class _Spool:
-    """Record batches in a file that has no name, so nothing is left behind."""
+    """Record batches in a file that has no name, so nothing is left behind.
+
+    Text that is long enough to hold a card number is enciphered, under a key that is never stored.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._schema = pa.schema([])
+        self._schema, self._key = pa.schema([]), os.urandom(16)
 
     def write(self, records: pa.RecordBatch) -> _Stored:
         self._schema = records.schema
-        offset, data = self._file.tell(), memoryview(records.serialize())
+        offset, data = self._file.tell(), memoryview(buffer := records.serialize())
         size = len(data)
+        self._toggle_cipher(buffer, offset)
         while data:
             data = data[self._file.write(data) :]
         return _Stored(offset, size)
@@ -43,7 +51,20 @@ class _Spool:
         buffer = pa.allocate_buffer(stored.size)
         self._file.seek(stored.offset)
         self._file.readinto(buffer)
-        return pa.ipc.read_record_batch(buffer, self._schema)
+        return self._toggle_cipher(buffer, stored.offset)
+
+    def _toggle_cipher(self, buffer: pa.Buffer, offset: int) -> pa.RecordBatch:
+        """Encipher or decipher a serialized batch in place, and return it."""
+        records = pa.ipc.read_record_batch(buffer, self._schema)
+        for column in records.columns:
+            is_text = column.type in (pa.string(), pa.binary())
+            if is_text and (pc.max(pc.binary_length(column)).as_py() or 0) >= MIN_CARD_DIGITS:
+                text = column.buffers()[2]
+                start = text.address - buffer.address
+                seed = self._key + (offset + start).to_bytes(8)
+                view = np.frombuffer(buffer, np.uint8, text.size, start)
+                view ^= np.frombuffer(hashlib.shake_128(seed).digest(text.size), np.uint8)
+        return records
 
     def close(self) -> None:
         self._file.close()

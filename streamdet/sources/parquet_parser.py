@@ -1,10 +1,12 @@
 """Parquet: reads only the named columns, a batch at a time."""
 
 import logging
+import os
 from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
@@ -19,7 +21,16 @@ log = logging.getLogger(__name__)
 
 def parse_parquet(file: IO[bytes], layout: Layout, memory: int | None) -> Iterator[RawRows]:
     """Rows are numbered from 1."""
-    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    file.flush()
+    # Not the Python file: were Arrow's threads to free it at exit, the process would hang.
+    with pa.OSFile(os.dup(file.fileno())) as native:
+        parquet = pyarrow.parquet.ParquetFile(native, buffer_size=1 << 16, pre_buffer=False)
+        yield from _rows_of(parquet, layout, memory)
+
+
+def _rows_of(
+    parquet: pyarrow.parquet.ParquetFile, layout: Layout, memory: int | None
+) -> Iterator[RawRows]:
     leaves = [parquet.schema.column(index).path for index in range(len(parquet.schema))]
     known = list(dict.fromkeys([*parquet.schema_arrow.names, *leaves]))
     paths = {

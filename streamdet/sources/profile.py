@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats
 from streamdet.core.batch import Batch
-from streamdet.core.masking import CANDIDATE, mask_cards
+from streamdet.core.masking import mask_cards
 from streamdet.sources import vocabulary
 from streamdet.sources.numbers import read_numbers
 from streamdet.sources.times import NO_TIME, read_times, time_formats
@@ -18,6 +18,7 @@ from streamdet.sources.times import NO_TIME, read_times, time_formats
 _SAMPLE_ROWS = 10_000
 _PROBES = 500  # values that are tried as numbers and times
 _MOST = 0.6  # of a column's values; the rest may be faults
+_CARD_LIKE = r"[2-6]\d{3}(?:\d{9}|\W{1,3}\d{4,6}\W{1,3}\d{4})"
 _WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+")
 
 
@@ -61,7 +62,7 @@ class Column:
     @cached_property
     def card_share(self) -> float:
         """Of the values that are long enough, those with a card's check digit: 0.1 by chance."""
-        long = self.values.filter(pc.match_substring_regex(self.values, CANDIDATE))[:_PROBES]
+        long = self.values.filter(pc.match_substring_regex(self.values, _CARD_LIKE))[:_PROBES]
         return sum(mask_cards(text) != text for text in long.to_pylist()) / max(len(long), 1)
 
     @property

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-from streamdet.core.masking import WHOLE
 from streamdet.sources import vocabulary as words
 from streamdet.sources.csv_header import column_index
 from streamdet.sources.profile import Column
@@ -127,7 +126,7 @@ def _entity_fit(column: Column) -> Fit:
     if column.distinct < 2 or column.is_dates or column.mostly(r"^\W*\d+[.,]\d*[1-9]\d*$|\p{Sc}"):
         return _UNFIT
     named, why = words.weight(column.words, words.ENTITY), "its name suggests it"
-    if named == 0 and column.card_share > 0.8 and column.mostly(WHOLE):
+    if named == 0 and column.card_share > 0.8 and column.mostly(r"^(?:\d\W{0,3}){12,20}$"):
         named, why = 4, "it holds card numbers"
     # A history needs both a fair number of entities, and some that come again.
     useful = (1 if column.uniqueness < 0.95 else 0.4) * (1 if column.distinct > 4 else 0.4)
@@ -144,7 +143,7 @@ def _id_fit(column: Column) -> Fit:
     plain = all(word in words.ID or word in words.TRANSACTION for word in column.words)
     if named <= 0 or column.filled < 0.9 or column.uniqueness < (0.3 if plain else 0.99):
         return _UNFIT
-    if column.card_share > 0.5:  # an id is never masked
+    if column.card_share > 0.5:
         return _UNFIT
     why = f"its name suggests it, and {column.uniqueness:.0%} of its values differ"
     return named + 2 * plain + column.uniqueness, why

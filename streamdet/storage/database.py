@@ -1,39 +1,37 @@
 """The state folder: its lock, its format version and its SQLite database."""
 
 import fcntl
+import json
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
 from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.storage import migrations
+from streamdet.storage.migrations import FORMAT_VERSION, checksum
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE settings (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name));
-CREATE TABLE pages (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, log TEXT NOT NULL, first INTEGER NOT NULL,
-    rows INTEGER NOT NULL, checksum INTEGER
-);
-CREATE INDEX pages_by_log ON pages (log, first);
-CREATE TABLE tail (
-    id INTEGER PRIMARY KEY, log TEXT NOT NULL, first INTEGER NOT NULL, rows INTEGER NOT NULL,
-    checksum INTEGER NOT NULL, page BLOB NOT NULL
-);
-CREATE INDEX tail_by_log ON tail (log, first);
-CREATE TABLE events (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, type TEXT NOT NULL, stamp INTEGER NOT NULL,
-    key TEXT, body BLOB NOT NULL
-);
-CREATE INDEX events_by_time ON events (type, stamp);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+# These say that something is in the way, and any other error that the file is damaged.
+_OBSTACLES = (
+    "FULL",
+    "IOERR",
+    "CANTOPEN",
+    "READONLY",
+    "PERM",
+    "BUSY",
+    "LOCKED",
+    "NOMEM",
+    "PROTOCOL",
+)
+_WAL_BYTES = 4 << 20  # that the write-ahead log shrinks back to
+
+log = logging.getLogger(__name__)
 
 
 class StateInUse(StreamdetError):
@@ -55,33 +53,40 @@ def _lock(folder: Path) -> IO[str]:
 
 
 class Database:
-    """One connection, which threads take in turns."""
+    """Owns the folder's lock and one connection, which threads take in turns."""
 
-    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        """A reader needs no lock, so it can look while the daemon runs."""
+    def __init__(self, folder: Path, *, read_only: bool = False, upgrade: bool = True) -> None:
+        """A reader needs no lock, so it can look while the daemon runs.
+
+        An older format is upgraded on disk, or for a reader and without `upgrade`, in memory.
+        """
         self.folder, path = folder, folder / "state.db"
         if read_only and not path.is_file():
             raise ConfigError(f"{folder} is not a state folder: it has no state.db")
-        self._folder_lock = None if read_only else _lock(folder)
+        if not _has_bytes(path) and (self._has_pages() or _has_bytes(folder / "state.db-wal")):
+            raise self._damaged("it is empty or missing, but the folder has other state")
         self._turn = threading.RLock()
         self._after_commit: list[Path] = []
-        with self._errors():
-            address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
-            self._connection = sqlite3.connect(
-                address, uri=True, isolation_level=None, check_same_thread=False
-            )
-            (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                self.close()
-                raise StreamdetError(
-                    f"{folder} has state format {version}, and this streamdet reads up to "
-                    f"{FORMAT_VERSION}; upgrade streamdet"
-                )
+        with ExitStack() as stack, self._errors():
             if not read_only:
+                stack.enter_context(_lock(folder))
+            address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+            self._connection = stack.enter_context(_connect(address))
+            version = self._checked_version()
+            if not read_only:
+                self._check_integrity(version)
                 self._connection.executescript(
-                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                    + _SCHEMA * (not version)
+                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
+                    f"PRAGMA journal_size_limit = {_WAL_BYTES}"
                 )
+            if version < FORMAT_VERSION:
+                if read_only or (version and not upgrade):
+                    on_disk, self._connection = self._connection, stack.enter_context(_connect())
+                    on_disk.backup(self._connection)
+                elif version:
+                    log.info("upgrading %s from format %d to %d", folder, version, FORMAT_VERSION)
+                migrations.upgrade(self._connection, version)
+            self._closing = stack.pop_all()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -107,12 +112,12 @@ class Database:
 
     def load(self, kind: str) -> dict[str, Any]:
         """The JSON values of one kind, by name."""
-        rows = self.run("SELECT name, value FROM settings WHERE kind = ?", kind)
+        rows = self._settings("WHERE kind = ?", kind)
         return {name: msgspec.json.decode(value) for name, value in rows}
 
     def load_one(self, kind: str, name: str) -> Any:
-        rows = self.run("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name)
-        return msgspec.json.decode(rows[0][0]) if rows else None
+        rows = self._settings("WHERE kind = ? AND name = ?", kind, name)
+        return msgspec.json.decode(rows[0][1]) if rows else None
 
     def save(self, kind: str, values: Mapping[str, Any]) -> None:
         """None deletes a name."""
@@ -120,26 +125,67 @@ class Database:
             if value is None:
                 self.run("DELETE FROM settings WHERE kind = ? AND name = ?", kind, name)
             else:
-                text = msgspec.json.encode(value).decode()
-                self.run("INSERT OR REPLACE INTO settings VALUES (?, ?, ?)", kind, name, text)
+                row = kind, name, msgspec.json.encode(value).decode()
+                self.run(
+                    "INSERT OR REPLACE INTO settings VALUES (?, ?, ?, ?)", *row, checksum(*row)
+                )
 
     def close(self) -> None:
         with self._turn:
-            self._connection.close()
-            if self._folder_lock:
-                self._folder_lock.close()
+            self._closing.close()
+
+    def _settings(self, clause: str, *values: str) -> list[tuple[str, str]]:
+        rows = self.run(f"SELECT kind, name, value, checksum FROM settings {clause}", *values)
+        if any(checksum(*row) != stored for *row, stored in rows):
+            raise self._damaged("its checkpoint does not match its checksum")
+        return [(name, value) for _, name, value, _ in rows]
+
+    def _has_pages(self) -> bool:
+        return any(self.folder.glob("pages/*.arrow"))
+
+    def _checked_version(self) -> int:
+        ((version,),) = self.run("PRAGMA user_version")
+        if version > FORMAT_VERSION:
+            raise StreamdetError(
+                f"{self.folder} has state format {version}, and this streamdet reads up to "
+                f"{FORMAT_VERSION}; upgrade streamdet"
+            )
+        if version < 0 or (not version and self._has_pages()):
+            raise self._damaged("it holds no state, but the folder has pages")
+        return int(version)
+
+    def _check_integrity(self, version: int) -> None:
+        """Before anything is written or deleted on the strength of what it says."""
+        if (outcome := self.run("PRAGMA integrity_check(1)")[0][0]) != "ok":
+            raise self._damaged(outcome)
+        if version == FORMAT_VERSION:
+            self._settings("")
+
+    def _damaged(self, cause: object) -> StreamdetError:
+        return StreamdetError(
+            f"{self.folder / 'state.db'} is damaged ({cause}); restore the folder from a backup, "
+            "or move it aside to start afresh"
+        )
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError, json.JSONDecodeError) as error:
+            name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if not name.startswith(_OBSTACLES):
+                raise self._damaged(error) from None
             raise StreamdetError(
                 f"cannot use the state in {self.folder}: {error}; check the disk's free space and "
                 "permissions, and start again"
             ) from None
-        except sqlite3.DatabaseError as error:
-            raise StreamdetError(
-                f"{self.folder / 'state.db'} is damaged ({error}); restore the folder from a "
-                "backup, or remove it to start afresh"
-            ) from None
+
+
+def _has_bytes(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _connect(address: str = ":memory:") -> closing[sqlite3.Connection]:
+    connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+    connection.text_factory = partial(str, errors="replace")  # checksums then find the damage
+    return closing(connection)

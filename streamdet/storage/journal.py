@@ -1,12 +1,19 @@
-"""The committed events, in order. Each sink reads them at its own cursor."""
+"""The committed events, in order, and those that a sink has refused."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+import logging
+import time
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 from streamdet.core.events import Alert, Raised, event_type
 from streamdet.storage.database import Database
+from streamdet.storage.migrations import checksum
+
+_COLUMNS = "type, stamp, key, body, resolution, checksum"
+
+log = logging.getLogger(__name__)
 
 
 class Entry(NamedTuple):
@@ -14,27 +21,39 @@ class Entry(NamedTuple):
     stamp: int  # stream time
     entity: str | None
     body: bytes
+    resolution: int = 0  # of stream time, in microseconds; 0 if it is under a second
+
+    @property
+    def name(self) -> str:
+        """For a log line."""
+        event = msgspec.json.decode(self.body)
+        return f"the {self.type} {event.get('id') or 'event'}"
 
 
-def entries_of(raised: Sequence[Raised], entity: str | None) -> list[Entry]:
+def entries_of(raised: Sequence[Raised], entity: str | None, timed: bool) -> list[Entry]:
+    """Unless the records are `timed`, the wall clock stands in for stream time."""
+    now = time.time_ns() // 1000
     return [
         Entry(
             event_type(event),
-            stamp,
+            stamp if timed else now,
             event.record.get(entity) if entity and isinstance(event, Alert) else None,
             msgspec.json.encode(event),
+            resolution,
         )
-        for _, stamp, event, _ in raised
+        for _, stamp, event, _, resolution in raised
     ]
 
 
 class Journal:
+    """Owns the table of events. Each sink reads it at a cursor of its own."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def append(self, entries: list[Entry]) -> None:
-        statement = "INSERT INTO events (type, stamp, key, body) VALUES (?, ?, ?, ?)"
-        self._database.run_many(statement, entries)
+        statement = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
+        self._database.run_many(statement, [(*entry, checksum(*entry)) for entry in entries])
 
     def end(self) -> int:
         """The newest event's number. They count from 1, without gaps."""
@@ -43,30 +62,24 @@ class Journal:
 
     def read(self, after: int, kinds: Collection[str], most: int) -> tuple[list[Entry], int]:
         """The wanted among the next `most` events, and the number of the last of those."""
-        rows = self._database.run(
-            "SELECT number, type, stamp, key, body FROM events WHERE number > ? "
-            "ORDER BY number LIMIT ?",
-            *(after, most),
-        )
-        return [Entry(*row[1:]) for row in rows if row[1] in kinds], rows[-1][0] if rows else after
+        rows = self._select("WHERE number > ? ORDER BY number LIMIT ?", after, most)
+        wanted = [entry for entry in _intact(rows) if entry.type in kinds]
+        return wanted, rows[-1][0] if rows else after
 
     def containing(self, text: bytes) -> list[bytes]:
-        """The alerts that do, suppressed or not."""
-        query = (
-            "SELECT body FROM events WHERE type IN ('alert', 'suppressed') AND instr(body, ?) "
-            "ORDER BY number"
-        )
-        return [body for (body,) in self._database.run(query, text)]
+        """Return the alerts that contain `text`, suppressed or not."""
+        clauses = "WHERE type IN ('alert', 'suppressed') AND instr(body, ?) ORDER BY number"
+        return [entry.body for entry in _intact(self._select(clauses, text))]
 
     def latest(self, text: str, most: int) -> list[Entry]:
         """The newest alerts, suppressed or not, that have this text in any letter case."""
-        query = (
-            "SELECT type, stamp, key, body FROM events NOT INDEXED WHERE type IN ('alert', "
-            "'suppressed') AND CAST(body AS TEXT) GLOB ? ORDER BY number DESC LIMIT ?"
+        clauses = (
+            "NOT INDEXED WHERE type IN ('alert', 'suppressed') AND CAST(body AS TEXT) GLOB ? "
+            "ORDER BY number DESC LIMIT ?"
         )
         # SQLite knows the cases of ASCII alone.
         cases = (f"[{c}{c.swapcase()}]" if c.isalpha() or c in "*?[" else c for c in text)
-        return list(map(Entry._make, self._database.run(query, f"*{''.join(cases)}*", most)))
+        return _intact(self._select(clauses, f"*{''.join(cases)}*", most))
 
     def alert_stamps(self, most: int) -> list[int]:
         query = "SELECT stamp FROM events WHERE type = 'alert' ORDER BY stamp DESC LIMIT ?"
@@ -74,3 +87,63 @@ class Journal:
 
     def drop_through(self, number: int) -> None:
         self._database.run("DELETE FROM events WHERE number <= ?", number)
+
+    def _select(self, clauses: str, *values: Any) -> list[Any]:
+        return self._database.run(f"SELECT number, {_COLUMNS} FROM events {clauses}", *values)
+
+
+class SetAside:
+    """Owns the events that one sink has refused for good, which wait for another try."""
+
+    def __init__(self, database: Database, sink: str) -> None:
+        self._database, self._sink = database, sink
+
+    def count(self) -> int:
+        query = "SELECT count(*) FROM set_aside WHERE sink = ?"
+        return int(self._database.run(query, self._sink)[0][0])
+
+    def end(self) -> int:
+        """No event that is set aside now has a higher number."""
+        return int(self._database.run("SELECT coalesce(max(number), 0) FROM set_aside")[0][0])
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        statement = f"INSERT INTO set_aside (sink, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        rows = [(self._sink, *entry, checksum(*entry)) for entry in entries]
+        self._database.run_many(statement, rows)
+
+    def take_over(self, other_sink: str) -> None:
+        """Copy those of a sink that this one replaces."""
+        self._database.run(
+            f"INSERT INTO set_aside (sink, {_COLUMNS}) "
+            f"SELECT ?, {_COLUMNS} FROM set_aside WHERE sink = ? ORDER BY number",
+            *(self._sink, other_sink),
+        )
+
+    def first_in(self, numbers: range) -> tuple[int, list[Entry]] | None:
+        """The first of these numbers that is set aside, and its event unless that is damaged."""
+        rows = self._database.run(
+            f"SELECT number, {_COLUMNS} FROM set_aside "
+            "WHERE sink = ? AND number >= ? AND number < ? ORDER BY number LIMIT 1",
+            *(self._sink, numbers.start, numbers.stop),
+        )
+        return (rows[0][0], _intact(rows)) if rows else None
+
+    def remove(self, number: int) -> None:
+        self._database.run("DELETE FROM set_aside WHERE number = ?", number)
+
+    def drop_oldest(self, count: int) -> None:
+        self._database.run(
+            "DELETE FROM set_aside WHERE number IN "
+            "(SELECT number FROM set_aside WHERE sink = ? ORDER BY number LIMIT ?)",
+            *(self._sink, count),
+        )
+
+
+def _intact(rows: list[Any]) -> list[Entry]:
+    entries = []
+    for number, *values, stored in rows:
+        if checksum(*values) == stored:
+            entries.append(Entry(*values))
+        else:
+            log.error("event %d is damaged in state.db, and is left out; check the disk", number)
+    return entries

@@ -1,6 +1,6 @@
 """A numbered run of records. The newest lie in the database, and move to a page when one fills."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState, decode_page, encode_page, read_page, write_page
 
 PAGE_ROWS = 8192
+_MIN_BLOB_ROWS = 64
 
 
 class RecordLog:
@@ -16,28 +17,27 @@ class RecordLog:
 
     def __init__(self, database: Database, name: str) -> None:
         self._database, self.name = database, name
-        self._tail: list[pa.RecordBatch] | None = None
 
     def append(self, first: int, records: pa.RecordBatch) -> None:
-        if self._tail is None:
-            query = "SELECT coalesce(min(first), ?) FROM tail WHERE log = ?"
-            ((start,),) = self._database.run(query, first, self.name)
-            self._tail = [part for _, part in self.read(start)]
-        held = sum(map(len, self._tail))
-        if held + len(records) < PAGE_ROWS:
+        ((oldest, newest),) = self._database.run(
+            "SELECT coalesce((SELECT min(first) FROM tail WHERE log = ?1), ?2), "
+            "coalesce((SELECT max(first) FROM tail WHERE log = ?1), ?2)",
+            *(self.name, first),
+        )
+        fills_page = first - oldest + len(records) >= PAGE_ROWS
+        # A blob costs a few kB however short it is, so a trickle of records is gathered in one.
+        start = oldest if fills_page else newest if first - newest < _MIN_BLOB_ROWS else first
+        if start < first:
+            records = join_pages([*(part for _, part in self.read(start)), records])
+            self._database.run("DELETE FROM tail WHERE log = ? AND first >= ?", self.name, start)
+        if fills_page:
+            self.add_page(start, records)
+        else:
             data, checksum = encode_page(records)
             self._database.run(
                 "INSERT INTO tail (log, first, rows, checksum, page) VALUES (?, ?, ?, ?, ?)",
-                *(self.name, first, len(records), checksum, data),
+                *(self.name, start, len(records), checksum, data),
             )
-            self._tail.append(records)
-            return
-        # The fields that are kept may have changed since the oldest of these was written.
-        parts = [pa.table(part) for part in [*self._tail, records]]
-        joined = pa.concat_tables(parts, promote_options="default").combine_chunks()
-        self.add_page(first - held, joined.to_batches()[0])
-        self._database.run("DELETE FROM tail WHERE log = ?", self.name)
-        self._tail = []
 
     def add_page(self, first: int, records: pa.RecordBatch) -> None:
         ((page,),) = self._database.run(
@@ -49,15 +49,20 @@ class RecordLog:
         self._database.run("UPDATE pages SET checksum = ? WHERE id = ?", checksum, page)
 
     def drop_before(self, number: int) -> None:
-        """Delete the pages that hold only earlier records."""
-        statement = "DELETE FROM pages WHERE log = ?1 AND first < ?2 AND first + rows <= ?2"
-        for (page,) in self._database.run(f"{statement} RETURNING id", self.name, number):
+        """Delete the pages and blobs that hold only earlier records."""
+        where = "WHERE log = ?1 AND first < ?2 AND first + rows <= ?2"
+        run, values = self._database.run, (self.name, number)
+        run(f"DELETE FROM tail {where}", *values)
+        for (page,) in run(f"DELETE FROM pages {where} RETURNING id", *values):
             self._database.delete_after_commit(page_path(self._database, page))
 
     def clear(self) -> None:
         self.drop_before(2**62)
-        self._database.run("DELETE FROM tail WHERE log = ?", self.name)
-        self._tail = []
+
+    def rename(self, name: str) -> None:
+        for table in ("pages", "tail"):
+            self._database.run(f"UPDATE {table} SET log = ? WHERE log = ?", name, self.name)
+        self.name = name
 
     def read(self, start: int = 0, *, strict: bool = True) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Runs of records from number `start` on, each with its first number.
@@ -85,6 +90,12 @@ class RecordLog:
                     raise
             else:
                 yield max(first, start), part[max(0, start - first) :]
+
+
+def join_pages(parts: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
+    """The fields that are kept may have changed between them; one that a part lacks is null."""
+    joined = pa.concat_tables(map(pa.table, parts), promote_options="default")
+    return joined.combine_chunks().to_batches()[0]
 
 
 def clear_logs(database: Database, prefix: str) -> None:

@@ -15,6 +15,7 @@ from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.scan_table import ScanTable
 from streamdet.pipeline.score_tables import LIMIT_NOTE, quality_table, trial_table
 from streamdet.pipeline.tuning import Trial
+from streamdet.sources.files import path_text
 from streamdet.web.charts import alert_rate, trade_off
 from streamdet.web.picture import Measure, draw
 from streamdet.web.render import page, short_place
@@ -151,7 +152,9 @@ def _report(
     if title != "Tuning":
         figures["outliers" if title == "Scan" else "alerts"] = counts.alerts
     absent = dict.fromkeys(["picture", "rate", "curves", "scores", "alerts", "outliers"])
-    names = [PurePath(path).name for path in inputs]  # a mailed file need not show one's folders
+    names = [
+        path_text(PurePath(path).name) for path in inputs
+    ]  # a mailed file need not show one's folders
     return page(
         "report",
         **absent | parts,
