@@ -1,9 +1,9 @@
 """Compiles the daemon's kernels into STREAMDET_CACHE_DIR, for any number and kind of features."""
 
-from streamdet.pipeline.config_file import parse_config
-from streamdet.pipeline.rehearsal import rehearse
-from streamdet.service.engine import ALWAYS_RAISED
-from streamdet.sources.csv_framing import frame_rows
+from streamdet.config.load import parse_config
+from streamdet.daemon.engine import ALWAYS_RAISED
+from streamdet.pipeline.precompile import rehearse
+from streamdet.sources.files.csv_framing import frame_rows
 
 FEATURES = [
     {"field": "amount", "ratio_to": "mean"},

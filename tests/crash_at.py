@@ -5,10 +5,10 @@ import signal
 import sys
 
 from streamdet.cli.main import main
-from streamdet.pipeline.checkpoint import Checkpoint
-from streamdet.service.engine import Engine
+from streamdet.daemon.engine import Engine
 from streamdet.sinks import file
-from streamdet.sources import followed_file
+from streamdet.sources.files import followed_file
+from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage import journal, record_log
 
 POINTS = {

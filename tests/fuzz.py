@@ -35,7 +35,7 @@ def amounts(data):
 def dates(data):
     import pyarrow as pa
 
-    from streamdet.pipeline.wording import iso_times
+    from streamdet.alerts.text import iso_times
     from streamdet.sources.times import NO_TIME, read_times, time_formats
 
     column = pa.array(data.split(b"\n"), pa.binary())
@@ -45,9 +45,9 @@ def dates(data):
 
 
 def quantities(data):
+    from streamdet.config.units import parse_memory, parse_span
     from streamdet.core.errors import ConfigError
     from streamdet.core.masking import mask_cards
-    from streamdet.pipeline.units import parse_memory, parse_span
     from streamdet.sources.spec import Source, parse_time
 
     text = data.decode(errors="replace")
@@ -58,8 +58,8 @@ def quantities(data):
 
 
 def config(data):
-    from streamdet.pipeline.config_ends import check_addresses
-    from streamdet.pipeline.config_file import parse_config
+    from streamdet.config.endpoints import check_addresses
+    from streamdet.config.load import parse_config
 
     try:
         tables = tomllib.loads(data.decode())
@@ -74,9 +74,9 @@ def config(data):
 def framing(data):
     """Every line of a file is a record, a reject, or part of one; and any column may be guessed."""
     from streamdet.core.batch import Layout
-    from streamdet.sources.files import Files
-    from streamdet.sources.profile import profile
-    from streamdet.sources.roles import find_roles
+    from streamdet.sources.files.reader import Files
+    from streamdet.sources.infer.profile import profile
+    from streamdet.sources.infer.roles import find_roles
 
     with tempfile.NamedTemporaryFile() as file:
         file.write(data)
@@ -135,7 +135,7 @@ if __name__ == "__main__":
     logging.disable()
     light = ["streamdet.sources", "streamdet.pipeline", "tomllib"]
     # numba cannot compile instrumented code.
-    with atheris.instrument_imports(include=light, exclude=["streamdet.sources.csv_framing"]):
+    with atheris.instrument_imports(include=light, exclude=["streamdet.sources.files.csv_framing"]):
         for seed in SEEDS[target]:
             survive(target, seed)
     with tempfile.TemporaryDirectory() as folder:

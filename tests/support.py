@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamdet.config.load import parse_config
 from streamdet.core.batch import Batch, Origin
-from streamdet.pipeline.config_file import parse_config
 from streamdet.pipeline.pipeline import Pipeline
 
 WITH_LOF = Path(__file__).with_name("default.toml").read_text()

@@ -12,12 +12,12 @@ import pytest
 from daemons import SETTINGS, messages, traffic
 from support import DEFAULT_CONFIG, WITH_LOF, as_csv, command, iso
 
+from streamdet.config.load import load_config, parse_config
 from streamdet.core.batch import Layout
 from streamdet.core.errors import StreamdetError
-from streamdet.pipeline.config_file import load_config, parse_config
-from streamdet.sources.files import Files
-from streamdet.sources.profile import profile
-from streamdet.sources.roles import find_roles
+from streamdet.sources.files.reader import Files
+from streamdet.sources.infer.profile import profile
+from streamdet.sources.infer.roles import find_roles
 
 RECORDS = traffic(3000)
 FRAUDS = [number for number, (_, _, amount) in enumerate(RECORDS) if amount > 1000]

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 from support import DEFAULT_CONFIG, config_with
 
+from streamdet.config.endpoints import check_addresses
+from streamdet.config.load import load_config
+from streamdet.config.units import parse_span
 from streamdet.core.errors import ConfigError
-from streamdet.pipeline.config_ends import check_addresses
-from streamdet.pipeline.config_file import load_config
-from streamdet.pipeline.units import parse_span
 
 MANY_FEATURES = "[features]\n" + "".join(f'f{n} = {{ field = "x" }}\n' for n in range(10_000))
 

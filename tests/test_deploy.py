@@ -15,8 +15,8 @@ import yaml
 from prometheus import scraping
 from support import strict_json
 
-from streamdet.pipeline.config_ends import check_addresses
-from streamdet.pipeline.config_file import parse_config
+from streamdet.config.endpoints import check_addresses
+from streamdet.config.load import parse_config
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 BIN = Path(sys.executable).parent

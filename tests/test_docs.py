@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import command
 
-from streamdet.pipeline.config_file import load_config, parse_config
+from streamdet.config.load import load_config, parse_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

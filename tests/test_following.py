@@ -9,8 +9,9 @@ import pytest
 from test_reading import parquet
 
 from streamdet.core.batch import Layout
-from streamdet.sources import files, follow, followed_file, listing
-from streamdet.sources.follow import FileSource
+from streamdet.sources.files import follow, followed_file, listing
+from streamdet.sources.files import reader as files
+from streamdet.sources.files.follow import FileSource
 
 
 class Follower:

@@ -46,7 +46,7 @@ cooldown = "1h"
 # With small pages and early snapshots, so that a small folder has some of everything.
 THRIFTY = """
 from streamdet.cli.main import main
-from streamdet.pipeline import group_store
+from streamdet.state import group_store
 from streamdet.storage import record_log
 group_store._LEAST_SNAPSHOT_GAP, record_log.PAGE_ROWS = 300, 300
 main()

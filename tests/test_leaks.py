@@ -16,7 +16,7 @@ from daemons import SETTINGS, traffic
 from support import as_batch_with, as_csv, command, config_with, iso, run_pipeline
 
 from streamdet.core.masking import mask_cards, mask_field, mask_unparsed
-from streamdet.sources.ordering import TimeOrder
+from streamdet.sources.files.ordering import TimeOrder
 
 CARD, MISTYPED, SHOWN = "4539148803436467", "4539148803436468", "************6467"
 EVERY_EVENT = '["alert", "suppressed", "window", "reject", "dead_letter", "drift", "audit"]'

@@ -9,7 +9,7 @@ from daemons import SETTINGS, alerts_in, traffic
 from support import MARCH, STREAMDET, as_csv, command, config_with, payments, run_pipeline
 from test_recovery import run_with_restarts
 
-from streamdet.pipeline.config_file import parse_config
+from streamdet.config.load import parse_config
 
 BOTH = ("alert", "window")
 LOF = "[lof]\nneighbors = 10\ntop = 3\nmin_score = 2.0\n"
@@ -118,7 +118,7 @@ def test_lof_has_no_delay_and_changes_no_distance_alert():
 STALLED = """
 import threading
 from streamdet.cli.main import main
-from streamdet.service.worker import Worker
+from streamdet.daemon.worker import Worker
 Worker._run = lambda self: threading.Event().wait()
 main()
 """

@@ -10,8 +10,9 @@ import pytest
 
 from streamdet.core.batch import Layout
 from streamdet.core.errors import ConfigError, StreamdetError
-from streamdet.sources import files, ordering
-from streamdet.sources.files import Files
+from streamdet.sources.files import ordering
+from streamdet.sources.files import reader as files
+from streamdet.sources.files.reader import Files
 
 pytestmark = pytest.mark.kernels
 

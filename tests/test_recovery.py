@@ -18,8 +18,8 @@ from support import alerted, as_batch, as_csv, command, config_with, payments, r
 from test_pipeline import unruly_payments
 
 from streamdet.core.errors import StreamdetError
-from streamdet.pipeline import group_store
-from streamdet.pipeline.checkpoint import Checkpoint
+from streamdet.state import group_store
+from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage import record_log
 from streamdet.storage.database import Database
 

@@ -18,7 +18,7 @@ from support import (
     payments,
 )
 
-from streamdet.service.pacing import paced
+from streamdet.offline.pacing import paced
 
 RECORDS = [
     (time, card, amount * 30 if number % 400 == 399 else amount)

@@ -17,8 +17,8 @@ from daemons import FILE_SINK, FILES, SETTINGS, alerts_in, messages, traffic
 from support import STREAMDET, alerted, as_batch_with, as_csv, command, config_with
 
 from streamdet.core.batch import Layout
-from streamdet.pipeline.checkpoint import Checkpoint
-from streamdet.sources.files import Files
+from streamdet.sources.files.reader import Files
+from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage.database import Database
 
 HEADER, *ROWS = as_csv(traffic(3000)).splitlines(keepends=True)
@@ -182,7 +182,7 @@ def test_a_stdout_that_nobody_reads_fails_readiness(daemon):
 
 WATCHER_DIES = """
 from streamdet.cli.main import main
-from streamdet.sources.kafka_watch import TopicWatch
+from streamdet.sources.kafka.watch import TopicWatch
 TopicWatch.commit = lambda self: 1 / 0
 main()
 """

@@ -13,8 +13,8 @@ from streamdet.cli.outputs import result_files
 from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
+    from streamdet.config.schema import Config
     from streamdet.core.events import Raised
-    from streamdet.pipeline.config import Config
 
 _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 
@@ -46,9 +46,9 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
     import pyarrow.csv
 
     from streamdet.cli.terminal import TableSink
-    from streamdet.pipeline.config_file import load_config
-    from streamdet.service.replay import replay
-    from streamdet.sources.files import Files
+    from streamdet.config.load import load_config
+    from streamdet.offline.replay import replay
+    from streamdet.sources.files.reader import Files
     from streamdet.sources.traffic import card_traffic
 
     for name in (_PAYMENTS, _CONFIG):
@@ -80,11 +80,11 @@ def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
 
     from msgspec.structs import replace
 
-    from streamdet.pipeline.config import Auditing, Http, State
-    from streamdet.pipeline.config_ends import check_addresses
-    from streamdet.service.daemon import run_daemon
-    from streamdet.service.demo_feed import feeding
-    from streamdet.service.signals import Signals
+    from streamdet.config.endpoints import check_addresses
+    from streamdet.config.schema import Auditing, Http, State
+    from streamdet.daemon.demo_feed import feeding
+    from streamdet.daemon.loop import run_daemon
+    from streamdet.daemon.signals import Signals
     from streamdet.sinks.spec import Sink
     from streamdet.sources.spec import Source
 

@@ -13,7 +13,7 @@ from streamdet.cli.outputs import progress
 from streamdet.cli.text import aligned, printable
 
 if TYPE_CHECKING:
-    from streamdet.pipeline.inquiry import Explanation
+    from streamdet.offline.explain.explanation import Explanation
 
 
 @click.command()
@@ -30,8 +30,8 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
     import msgspec
 
     from streamdet.core.batch import Origin
-    from streamdet.service.explain import explain_replayed, explain_stored
-    from streamdet.sources.files import common_folder, path_text, subfolder
+    from streamdet.offline.explain.search import explain_replayed, explain_stored
+    from streamdet.sources.files.reader import common_folder, path_text, subfolder
 
     if not given.paths and not given.config_path and Path(USUAL_CONFIG).exists():
         given.config_path = Path(USUAL_CONFIG)
@@ -53,8 +53,8 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:
+    from streamdet.alerts.text import number
     from streamdet.core.events import place_of
-    from streamdet.pipeline.wording import number
 
     yield f"{explanation.record_id} was {'' if explanation.flagged else 'not '}flagged."
     facts = {"time": explanation.time, "group": explanation.group, **explanation.record}

@@ -48,14 +48,14 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     import msgspec
     import numpy as np
 
+    from streamdet.config.load import parse_config
+    from streamdet.config.write import default_settings, with_ends
     from streamdet.core.batch import Layout
-    from streamdet.pipeline.config_file import parse_config
-    from streamdet.pipeline.config_text import default_settings, with_ends
-    from streamdet.sources.kafka_history import TopicHistory
-    from streamdet.sources.profile import profile
+    from streamdet.sources.column_formats import Spelling, settle
+    from streamdet.sources.infer.profile import profile
+    from streamdet.sources.kafka.history import TopicHistory
     from streamdet.sources.raw import RawRows
     from streamdet.sources.spec import Source
-    from streamdet.sources.spelling import Spelling, settle
 
     password = os.environ.get("KAFKA_PASSWORD") if source["username"] else None
     if source["username"] and not password:

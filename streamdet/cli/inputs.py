@@ -15,13 +15,13 @@ import click
 from streamdet.cli.options import FILE, encoding_option
 from streamdet.core.errors import ConfigError
 from streamdet.core.formats import TimeFormat
-from streamdet.sources.pipes import STDIN, Opener
+from streamdet.sources.files.pipes import STDIN, Opener
 
 if TYPE_CHECKING:
-    from streamdet.pipeline.config import Config
-    from streamdet.sources.files import Files
-    from streamdet.sources.profile import Column
-    from streamdet.sources.roles import Roles
+    from streamdet.config.schema import Config
+    from streamdet.sources.files.reader import Files
+    from streamdet.sources.infer.profile import Column
+    from streamdet.sources.infer.roles import Roles
 
 ROLES = ("id", "time", "entity", "amount", "currency")
 
@@ -45,8 +45,8 @@ class Input:
     def config(self, *, connecting: bool = False) -> Config:
         from msgspec import structs
 
-        from streamdet.pipeline.config_file import load_config, parse_config
-        from streamdet.pipeline.config_text import default_settings
+        from streamdet.config.load import load_config, parse_config
+        from streamdet.config.write import default_settings
 
         if not self.config_path:
             if not self.paths:
@@ -59,7 +59,7 @@ class Input:
         return structs.replace(config, fields=structs.replace(config.fields, **spelling))
 
     def files(self, config: Config, label: str | None = None) -> Files:
-        from streamdet.sources.files import Files
+        from streamdet.sources.files.reader import Files
 
         layout = config.layout.with_label(label)
         if not self.config_path:  # they were only guessed to be of interest
@@ -76,8 +76,8 @@ class Input:
     @cached_property
     def roles(self) -> Roles:
         from streamdet.core.batch import Layout
-        from streamdet.sources.files import Files
-        from streamdet.sources.profile import profile
+        from streamdet.sources.files.reader import Files
+        from streamdet.sources.infer.profile import profile
 
         self._opener.looking = True
         encoding, every_column = self.encoding or "utf-8", Layout((), others=True)
@@ -91,7 +91,7 @@ class Input:
         """As `init` writes it into `folder`, with the files' spellings settled for `run`."""
         import glob
 
-        from streamdet.pipeline.config_text import default_settings, with_ends
+        from streamdet.config.write import default_settings, with_ends
 
         config = self.config()
         self._opener.looking = True
@@ -110,7 +110,7 @@ class Input:
 
 def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: bool) -> Roles:
     """And say what was chosen, and why."""
-    from streamdet.sources.roles import find_roles
+    from streamdet.sources.infer.roles import find_roles
 
     roles = find_roles(columns, given, whole)
     without = {

@@ -20,7 +20,7 @@ def _checked_encoding(
     context: click.Context, option: click.Parameter, name: str | None
 ) -> str | None:
     if name:
-        from streamdet.pipeline.config_ends import check_encoding
+        from streamdet.config.endpoints import check_encoding
 
         check_encoding("--encoding", name)
     return name

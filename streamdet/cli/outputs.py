@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from streamdet.cli.text import tell
 from streamdet.core.errors import StreamdetError
 from streamdet.core.result_files import ResultFiles
-lazy from streamdet.pipeline.overwrites import refuse_overwriting
+lazy from streamdet.state.overwrites import refuse_overwriting
 
 if TYPE_CHECKING:
+    from streamdet.config.schema import Config
     from streamdet.core.events import Reject
-    from streamdet.pipeline.config import Config
+    from streamdet.offline.replay import Progress
     from streamdet.pipeline.counts import Counts
-    from streamdet.service.replay import Progress
 
 _ALWAYS_SHOWN = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
 _SHOWN_IF_ANY = (

@@ -14,10 +14,10 @@ from streamdet.cli.text import printable
 @click.option("--fresh", is_flag=True, help="Drop the stored records instead, and warm up again.")
 def relearn(config_path: Path, fresh: bool) -> None:
     """Learn the scales and radius again from the stored window. Stop the daemon first."""
-    from streamdet.pipeline.checkpoint import Checkpoint
-    from streamdet.pipeline.config_file import load_config
-    from streamdet.pipeline.relearn import relearn as learn_again
-    from streamdet.pipeline.state_folders import state_folders
+    from streamdet.config.load import load_config
+    from streamdet.state.checkpoint import Checkpoint
+    from streamdet.state.folders import state_folders
+    from streamdet.state.relearn import relearn as learn_again
     from streamdet.storage.database import Database
 
     config = load_config(config_path)

@@ -17,14 +17,14 @@ from streamdet.cli.text import aligned
 from streamdet.core.errors import ConfigError, StreamdetError, suggest
 from streamdet.core.result_files import ResultFile
 lazy from streamdet.cli.terminal import TableSink
-lazy from streamdet.pipeline.units import rate_of
+lazy from streamdet.config.units import rate_of
 lazy from streamdet.sinks.direct import Configured, JsonLines
 
 if TYPE_CHECKING:
-    from streamdet.pipeline.config import Config
+    from streamdet.config.schema import Config
+    from streamdet.offline.evaluation.evaluator import Quality
+    from streamdet.offline.replay import Readable
     from streamdet.pipeline.group import Group
-    from streamdet.pipeline.labels import Quality
-    from streamdet.service.replay import Readable
     from streamdet.sinks.direct import Receiver
 
 
@@ -65,8 +65,8 @@ def replay(
     Each FILE is CSV, JSON Lines, Parquet or a workbook, gzipped or not; - is standard input.
     Without one, the config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
-    from streamdet.pipeline.labels import Scorer
-    from streamdet.service import replay as service
+    from streamdet.offline import replay as service
+    from streamdet.offline.evaluation.evaluator import Scorer
 
     began, kinds = time.monotonic(), _event_types(events)
     config = given.config(connecting=use_sinks or not given.paths)
@@ -123,7 +123,7 @@ def _history(
         return given.files(config, label)
     if not config.source.topic:
         raise ConfigError("name a FILE to replay, or a config whose [source] is a topic")
-    from streamdet.sources.kafka_history import TopicHistory
+    from streamdet.sources.kafka.history import TopicHistory
 
     return TopicHistory(config.source, config.layout.settled().with_label(label), since, until)
 
@@ -131,7 +131,7 @@ def _history(
 def _scores(quality: Quality | None) -> list[str]:
     if not quality:
         return []
-    from streamdet.pipeline.score_tables import LIMIT_NOTE, quality_table
+    from streamdet.offline.score_tables import LIMIT_NOTE, quality_table
 
     return [*aligned(quality_table(quality)), f"{quality.frauds:,} records are fraud. {LIMIT_NOTE}"]
 

@@ -17,14 +17,14 @@ def run(config_path: Path, only_check: bool) -> None:
 
     SIGTERM stops it cleanly, and SIGHUP reloads thresholds and sinks.
     """
-    from streamdet.service.signals import Signals
+    from streamdet.daemon.signals import Signals
 
     signals = None if only_check else Signals()
 
-    from streamdet.pipeline.config import Config
-    from streamdet.pipeline.config_file import load_config
-    from streamdet.pipeline.overwrites import refuse_overwriting
-    from streamdet.service.intake import check_source
+    from streamdet.config.load import load_config
+    from streamdet.config.schema import Config
+    from streamdet.daemon.inputs import check_source
+    from streamdet.state.overwrites import refuse_overwriting
 
     def read_config() -> Config:
         config = load_config(config_path, connecting=True)
@@ -34,14 +34,14 @@ def run(config_path: Path, only_check: bool) -> None:
     config = read_config()
     check_source(config)
     if signals is None:
-        from streamdet.service.check import check
+        from streamdet.daemon.check import check
 
         for line in check(config):
             click.echo(printable(line))
         return
 
-    from streamdet.service.daemon import run_daemon
-    from streamdet.service.logs import JsonFormatter
+    from streamdet.daemon.logs import JsonFormatter
+    from streamdet.daemon.loop import run_daemon
 
     for handler in logging.getLogger("streamdet").handlers:
         handler.setFormatter(JsonFormatter())

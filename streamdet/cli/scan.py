@@ -18,8 +18,8 @@ from streamdet.core.result_files import ResultFile
 
 if TYPE_CHECKING:
     from streamdet.core.events import Outlier
-    from streamdet.service.replay import Readable
-    from streamdet.service.scan import Question
+    from streamdet.offline.replay import Readable
+    from streamdet.offline.scan.scan import Question
 
 _COUNT = click.IntRange(1, 2**31 - 2)
 
@@ -64,14 +64,14 @@ def scan(
     """
     import msgspec
 
-    from streamdet.service.scan import Scan
+    from streamdet.offline.scan.scan import Scan
 
     began, question = time.monotonic(), _question(**asked)
     with result_files([out, rejects, summary_path, report], paths) as files, ExitStack() as stack:
         history, names = _table(stack, paths, columns, group, encoding, question.memory)
         cluster = None
         if question.scheduler:  # now, so that a wrong address costs no long conversion
-            from streamdet.service.cluster import cluster_at
+            from streamdet.offline.scan.cluster import cluster_at
 
             cluster = stack.enter_context(cluster_at(question.scheduler))
         show = stack.enter_context(progress(to_stdout=not out))
@@ -121,8 +121,8 @@ def _question(
     scale: Any,
     scheduler: str | None,
 ) -> Question:
-    from streamdet.pipeline.units import parse_memory
-    from streamdet.service.scan import Question
+    from streamdet.config.units import parse_memory
+    from streamdet.offline.scan.scan import Question
 
     by_distance = (radius, fraction, min_neighbors, algorithm) != (None, None, None, "auto")
     if top and by_distance:
@@ -163,15 +163,15 @@ def _table(
 ) -> tuple[Readable, list[str]]:
     import csv
 
+    from streamdet.config.features import MAX_FEATURES
     from streamdet.core.batch import Layout
-    from streamdet.pipeline.config_features import MAX_FEATURES
-    from streamdet.sources.files import Files
+    from streamdet.sources.files.reader import Files
 
     names = [name.strip() for row in csv.reader(columns.splitlines()) for name in row]
     if len({name.casefold() for name in names if name}) < len(names) or len(names) > MAX_FEATURES:
         raise ConfigError(f"--columns must name 1 to {MAX_FEATURES} columns, each once")
     if len(paths) == 1 and os.path.isdir(paths[0]):
-        from streamdet.pipeline.stored_history import StoredHistory
+        from streamdet.offline.scan.stored_history import StoredHistory
         from streamdet.storage.database import Database
 
         database = stack.enter_context(closing(Database(Path(paths[0]), read_only=True)))

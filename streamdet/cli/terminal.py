@@ -22,7 +22,7 @@ from streamdet.core.events import (
     Suppressed,
     Window,
 )
-from streamdet.service.replay import Progress
+from streamdet.offline.replay import Progress
 
 _HEADINGS = ("time (UTC)", "record", "entity", "detector", "score")
 _LEAST_WIDTH_FOR_WHY = 70

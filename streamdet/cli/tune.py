@@ -15,7 +15,7 @@ from streamdet.cli.text import aligned, tell
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 
 if TYPE_CHECKING:
-    from streamdet.service.tune import Tuned
+    from streamdet.offline.tune import Tuned
 
 _MOST_RADII = 200
 
@@ -43,9 +43,9 @@ def tune(
     """Show the distance alerts that a range of radii would give, from one pass over history."""
     import msgspec
 
-    from streamdet.pipeline.labels import Scorer
-    from streamdet.pipeline.score_tables import LIMIT_NOTE, trial_table
-    from streamdet.service.tune import tune as run_trials
+    from streamdet.offline.evaluation.evaluator import Scorer
+    from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
+    from streamdet.offline.tune import tune as run_trials
 
     began, per_day, listed = time.monotonic(), _per_day(budget), _radii(radii)
     target = given.config_path or Path(USUAL_CONFIG)
@@ -125,7 +125,7 @@ def _sum_up(tuned: Tuned, days: float | None, began: float) -> None:
 
 def _with_choice(text: str, tuned: Tuned) -> tuple[str, str]:
     """The config's new text, and what has changed in it."""
-    from streamdet.pipeline.config_text import with_choice
+    from streamdet.config.write import with_choice
 
     trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])
     # One set of scales would not suit all groups; each learns its own again, to the same values.

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Floats
-from streamdet.core.extent import MAX_WINDOW, Limits
 from streamdet.core.jit import kernel
 from streamdet.core.metric import MAX_DIMENSIONS
+from streamdet.core.window_range import MAX_WINDOW, Limits
 
 
 def as_points(points: ArrayLike, dimensions: int | None = None) -> Floats:

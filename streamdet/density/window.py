@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.extent import MAX_WINDOW, Extent
 from streamdet.core.points import as_points, as_times, whole_number, window_limits
+from streamdet.core.window_range import MAX_WINDOW, Extent
 from streamdet.density.sliding import SlidingLof
 
 Duplicates = Literal["distinct", "textbook"]

@@ -3,9 +3,9 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from streamdet.core.extent import MAX_WINDOW
 from streamdet.core.jit import inline
 from streamdet.core.points import positive_number, whole_number
+from streamdet.core.window_range import MAX_WINDOW
 
 
 class Threshold(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Bools, Floats, Ints
-from streamdet.core.extent import Extent
 from streamdet.core.points import as_points, as_times, positive_number, window_limits
+from streamdet.core.window_range import Extent
 from streamdet.distance.grid import SlidingGrid
 from streamdet.distance.threshold import checked_threshold
 

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamdet.config.schema import Config, Rule, spelt
 from streamdet.core.arrays import Bools, Ints
 from streamdet.core.batch import Batch
 from streamdet.features.repeats import Repeats
-from streamdet.pipeline.config import Config, Rule, spelt
 from streamdet.pipeline.counts import Counts
 
 

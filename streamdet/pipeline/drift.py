@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from streamdet.alerts.text import iso_time, number
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import INFINITE, Drift, Raised
 from streamdet.features.extractor import Learnt
 from streamdet.features.scaling import median, spread
 from streamdet.features.spec import Feature
-from streamdet.pipeline.wording import iso_time, number
 
 BLOCK = 2000  # records are measured in blocks of this many, counted from record 0
 DRIFTED, SETTLED = 3, 2

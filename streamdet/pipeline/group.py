@@ -5,19 +5,19 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from streamdet.alerts.suppression import Noise
+from streamdet.alerts.text import iso_time
+from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import quote
 from streamdet.core.events import Raised
+from streamdet.detectors.distance import choose_radius
 from streamdet.features.extractor import Extractor
-from streamdet.pipeline.clock import RETURN_AFTER, StreamClock
-from streamdet.pipeline.config import Config
 from streamdet.pipeline.counts import GroupSummary
-from streamdet.pipeline.distance_detector import choose_radius
-from streamdet.pipeline.judging import Divert, Judging
-from streamdet.pipeline.noise import Noise
+from streamdet.pipeline.stream_time import RETURN_AFTER, StreamClock
 from streamdet.pipeline.warmup import ENOUGH_RECORDS, Warmup
-from streamdet.pipeline.wording import iso_time
+from streamdet.pipeline.window import Divert, Judging
 
 log = logging.getLogger(__name__)
 

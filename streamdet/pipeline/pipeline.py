@@ -10,17 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import astuple, replace
 
+from streamdet.alerts.masking import Masker
+from streamdet.config.schema import Config
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch, Rejected
 from streamdet.core.errors import quote
 from streamdet.core.events import Alert, Audit, Raised, Reject, Suppressed, rejects_of
 from streamdet.features.keys import NO_SECRET, with_keys
 from streamdet.pipeline.admission import Admission
-from streamdet.pipeline.config import Config
 from streamdet.pipeline.counts import GroupSummary, Summary, Totals
 from streamdet.pipeline.group import Group
-from streamdet.pipeline.masker import Masker
-from streamdet.pipeline.standing import stage_of, standing_of
+from streamdet.pipeline.stats import stage_of, standing_of
 
 _LONGEST_GROUP_NAME = 200
 

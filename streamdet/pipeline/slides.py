@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from streamdet.config.schema import Window
+from streamdet.config.units import Span
 from streamdet.core.arrays import Ints
-from streamdet.core.extent import Limits
-from streamdet.pipeline.config import Window
-from streamdet.pipeline.units import Span
+from streamdet.core.window_range import Limits
 
 
 def limits_of(window: Window, delay: Span) -> Limits:

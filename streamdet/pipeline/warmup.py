@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from streamdet.config.schema import Window
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import DAY, Batch
-from streamdet.pipeline.config import Window
-from streamdet.pipeline.recent import RecentRecords
+from streamdet.core.records import RecentRecords
 
 ENOUGH_RECORDS, _ENOUGH_TIME = 1000, 7 * DAY
 

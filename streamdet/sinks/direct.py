@@ -8,7 +8,7 @@ import msgspec
 
 from streamdet.core.errors import StreamdetError
 from streamdet.core.events import Raised, event_type
-from streamdet.sinks.outlet import SendError, open_outlet
+from streamdet.sinks.base import SendError, open_outlet
 from streamdet.sinks.spec import Sink
 from streamdet.sinks.storm import Allowance, Rate, fold, storm_entries
 from streamdet.storage.journal import Entry, entries_of

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from streamdet.sinks.outlet import Mark, Outlet, Sent, json_lines
+from streamdet.sinks.base import Mark, Outlet, Sent, json_lines
 from streamdet.storage.journal import Entry
 from streamdet.storage.pages import sync_folder
 

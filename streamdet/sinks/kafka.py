@@ -7,7 +7,7 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from streamdet.core.kafka import connection_faults
-from streamdet.sinks.outlet import Mark, Outlet, SendError, Sent
+from streamdet.sinks.base import Mark, Outlet, SendError, Sent
 from streamdet.sinks.spec import Sink
 from streamdet.storage.journal import Entry
 

@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from streamdet.core.http import request
-from streamdet.sinks.outlet import Mark, Outlet, SendError, Sent
+from streamdet.sinks.base import Mark, Outlet, SendError, Sent
 from streamdet.sinks.spec import Sink
 from streamdet.storage.journal import Entry
 

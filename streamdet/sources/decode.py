@@ -10,9 +10,9 @@ from streamdet.core.arrays import Bools
 from streamdet.core.batch import Batch, Layout, Origin, Rejected
 from streamdet.core.errors import quote
 from streamdet.core.masking import mask_field
+from streamdet.sources.column_formats import Spelling
 from streamdet.sources.numbers import read_numbers
 from streamdet.sources.raw import RawRows, as_text
-from streamdet.sources.spelling import Spelling
 from streamdet.sources.times import NO_TIME, read_times
 
 _MISSING = r"^\s*(null|none|nan|n/?a|-)?\s*$"

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdet.alerts.text import iso_time
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import DAY, SECOND
-from streamdet.pipeline.tuning import Trial
-from streamdet.pipeline.wording import iso_time
+from streamdet.offline.tuning import Trial
 from streamdet.web.ticks import Tick, round_ticks
 
 _MOST_BARS = 72

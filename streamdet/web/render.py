@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from streamdet.alerts.text import number
 from streamdet.core.events import Position, Suppressed, alert_in, place_of
-from streamdet.pipeline.wording import number
 
 
 def short_place(source: Position) -> str:

@@ -10,12 +10,12 @@ import numpy as np
 from msgspec.structs import asdict
 
 from streamdet.core.events import Alert, Outlier, Raised
+from streamdet.offline.scan.table import ScanTable
+from streamdet.offline.score_tables import LIMIT_NOTE, quality_table, trial_table
+from streamdet.offline.tuning import Trial
 from streamdet.pipeline.counts import Counts, Summary
 from streamdet.pipeline.pipeline import Pipeline
-from streamdet.pipeline.scan_table import ScanTable
-from streamdet.pipeline.score_tables import LIMIT_NOTE, quality_table, trial_table
-from streamdet.pipeline.tuning import Trial
-from streamdet.sources.files import path_text
+from streamdet.sources.files.reader import path_text
 from streamdet.web.charts import alert_rate, trade_off
 from streamdet.web.picture import Measure, draw
 from streamdet.web.render import page, short_place

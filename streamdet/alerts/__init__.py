@@ -1,0 +1,1 @@
+"""Builds, words and suppresses alerts, and masks what they show."""

@@ -1,0 +1,143 @@
+"""Completes and checks the parts of a config that face outwards: source, sinks, state and HTTP."""
+
+import glob
+import os
+import re
+from fnmatch import fnmatch
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from streamdet.config.schema import Config
+from streamdet.config.units import rate_of
+from streamdet.core.errors import ConfigError, quote
+from streamdet.core.kafka import Connection
+from streamdet.sinks.spec import Sink
+
+End = TypeVar("End", bound=Connection)
+_TARGET_KEYS = {"file": "path", "kafka": "topic", "webhook": "url"}
+
+
+def with_ends(config: Config, folder: Path) -> Config:
+    """With paths that start from `folder`, and Kafka sinks that default to the source's cluster."""
+
+    def patterns(globs: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(str(Path(glob.escape(str(folder)), pattern)) for pattern in globs)
+
+    def located(end: End, *keys: str) -> End:
+        paths = {key: getattr(end, key) for key in ("ca_file", "cert_file", "key_file", *keys)}
+        return replace(end, **{key: str(folder / path) for key, path in paths.items() if path})
+
+    source = replace(located(config.source), paths=patterns(config.source.paths))
+    cluster = {key: getattr(source, key) for key in Connection.__struct_fields__}
+    sinks = tuple(
+        replace(sink, **cluster)
+        if sink.type == "kafka" and not sink.bootstrap_servers
+        else located(sink, "path")
+        for sink in config.sinks
+    )
+    state = replace(
+        config.state,
+        dir=str(folder / config.state.dir),
+        prime=patterns(config.state.prime),
+        key_file=config.state.key_file and str(folder / config.state.key_file),
+    )
+    check_encoding("source.encoding", source.encoding)
+    if source.paths and source.topic:
+        raise ConfigError("[source] has paths and a topic; choose one")
+    if source.topic and not source.bootstrap_servers:
+        raise ConfigError("source.topic needs source.bootstrap_servers")
+    by_partition = config.window.scope == "partition"
+    if source.shard and not by_partition:
+        raise ConfigError('source.shard needs window.scope = "partition"')
+    if by_partition and (source.paths or state.prime):
+        raise ConfigError('window.scope = "partition" is for a topic, without state.prime')
+    for sink in sinks:
+        _check_sink(sink)
+    if len({sink.identity for sink in sinks}) < len(sinks):
+        raise ConfigError("two sinks write to one place; list all its events in one of them")
+    return replace(config, source=source, sinks=sinks, state=state)
+
+
+def _check_sink(sink: Sink) -> None:
+    for kind, key in _TARGET_KEYS.items():
+        if (sink.type == kind) != bool(getattr(sink, key)):
+            raise ConfigError(f'a sink has a {key} if, and only if, its type is "{kind}"')
+    if sink.type == "kafka" and not sink.bootstrap_servers:
+        raise ConfigError("a Kafka sink needs bootstrap_servers, here or in [source]")
+    rate_of(sink)
+
+
+def check_addresses(config: Config) -> None:
+    """These may come from the environment, so they are checked only when they will be used."""
+    source = config.source
+    _ = source.start_time, source.reads(0)
+    address, http = listen_address(config.http.listen), config.http
+    if address and http.page and not http.token and not is_loopback(address[0]):
+        raise ConfigError(
+            f"http.listen is {http.listen}, where others could see the live page; set http.token, "
+            "or http.page = false"
+        )
+    for url in filter(None, [source.schema_registry, *(sink.url for sink in config.sinks)]):
+        try:
+            sound = (
+                (parts := urlsplit(url)).scheme in ("http", "https")
+                and parts.hostname
+                and parts.port != 0
+            )
+        except ValueError:
+            sound = False
+        if not sound:  # not quoted, since it may hold a secret
+            raise ConfigError("a URL must have the form http://host/... or https://host/...")
+    for end in (source, *config.sinks):
+        if bool(end.username) != bool(end.password):
+            raise ConfigError("username and password go together")
+        for path in filter(None, [end.ca_file, end.cert_file, end.key_file]):
+            if not os.path.isfile(path):
+                raise ConfigError(f"there is no file {path}")
+    for sink in config.sinks:
+        followed = sink.path and any(matches_glob(sink.path, pattern) for pattern in source.paths)
+        same_topic = (sink.topic, sink.bootstrap_servers) == (
+            source.topic,
+            source.bootstrap_servers,
+        )
+        if followed or (sink.topic and same_topic):
+            raise ConfigError(f"the source would read the sink {sink.path or sink.topic}; move one")
+
+
+def matches_glob(path: str, pattern: str) -> bool:
+    path, pattern = os.path.abspath(path), os.path.abspath(pattern)
+    if "**" in pattern:  # to `fnmatch`, any star reaches across folders
+        return fnmatch(path, pattern.replace("**/", "*"))
+    return Path(path).match(pattern)
+
+
+def listen_address(listen: str) -> tuple[str, int] | None:
+    """None where HTTP is turned off."""
+    if not listen:
+        return None
+    parts = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", listen)
+    if not parts or int(parts[2]) > 65535:
+        raise ConfigError(
+            f'http.listen cannot be {quote(listen)}; write "host:port", or "" for none'
+        )
+    return parts[1], int(parts[2])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_encoding(key: str, encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except LookupError, ValueError:
+        raise ConfigError(
+            f"{key} cannot be {quote(encoding)}; name one such as utf-8, utf-16 or cp1252"
+        ) from None

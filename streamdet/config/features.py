@@ -1,0 +1,51 @@
+"""Completes and checks the `[features]` table."""
+
+from msgspec.structs import replace
+
+from streamdet.config.schema import Config
+from streamdet.core.errors import ConfigError
+from streamdet.features.spec import Feature
+
+MAX_FEATURES = 64
+
+
+def with_features(config: Config) -> Config:
+    """With the entity as each history's default owner, and a time of day as its two coordinates."""
+    features: dict[str, Feature] = {}
+    for name, feature in config.features.items():
+        if feature.needs_owner:
+            feature = replace(feature, by=feature.by or config.fields.entity)
+        _check(f"features.{name}", feature, bool(config.fields.time))
+        if feature.time_of_day:  # one scale for both, or the circle would be an ellipse
+            feature = replace(feature, scale=feature.scale or 1.0)
+        if feature.time_of_day is True:
+            features[f"{name}_sin"] = replace(feature, time_of_day="sin")
+            features[f"{name}_cos"] = replace(feature, time_of_day="cos")
+        else:
+            features[name] = feature
+    if not 1 <= len(features) <= MAX_FEATURES:
+        raise ConfigError(
+            f"[features] has {len(features):,} entries; the limit is 1 to {MAX_FEATURES}"
+        )
+    config = replace(config, features=features)
+    _ = config.durations
+    return config
+
+
+def _check(key: str, feature: Feature, timed: bool) -> None:
+    kind = feature.kind
+    takes_field = kind in ("value", "ratio_to", "sum", "distinct", "rarity")
+    faults = {
+        f"has {' and '.join(feature.kinds)}; make a feature for each": len(feature.kinds) > 1,
+        "needs a field": takes_field and not feature.field,
+        f"has {kind}, which takes no field": feature.field and not takes_field,
+        "has abs, which needs a numeric field": feature.abs and not feature.number,
+        "needs by, or fields.entity, to say whose history": feature.needs_owner and not feature.by,
+        'has by, which needs a history, such as ratio_to = "mean"': (
+            feature.by and not feature.needs_owner and not feature.rarity
+        ),
+        f"has {kind}, so fields.time must name the records' time": feature.needs_time and not timed,
+    }
+    for fault, present in faults.items():
+        if present:
+            raise ConfigError(f"{key} {fault}")

@@ -1,0 +1,84 @@
+"""Writes configs: the default settings for a table, and changes that keep the comments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from streamdet.sources.infer.roles import Choice, Roles
+
+_WINDOW = 10_000
+_ENDS = """
+[[sink]]                 # for `streamdet run`; `replay` leaves sinks and state alone
+type = "file"
+path = "alerts.jsonl"
+
+[state]
+dir = "state"
+
+# [audit]                # check the live verdicts against a batch algorithm now and then
+"""
+
+
+def default_settings(roles: Roles, spelling: Mapping[str, str]) -> str:
+    """`spelling` has any more keys for `[fields]`."""
+    amount = f"field = {_toml(roles.amount.column)}, abs = true"
+    lines = [
+        "[fields]",
+        *_chosen("id", roles.id),
+        *_chosen("time", roles.time),
+        *_chosen("entity", roles.entity),
+        *[_line("keep", roles.keep, "copied into alerts; no other field is read")]
+        * bool(roles.keep),
+        *(_line(key, value) for key, value in spelling.items()),
+        "\n[features]               # scales are learnt in the warm-up; abs lets refunds pass",
+        f"amount = {{ {amount} }}",
+        *[f'versus_card = {{ {amount}, ratio_to = "mean" }}'] * bool(roles.entity),
+        *['# burst = { count = "10m" }'] * bool(roles.entity and roles.time),
+        "\n[window]",
+        _line("length", _WINDOW, 'records, or a duration such as "24h"'),
+        _line("slide", _WINDOW // 10),
+        *_chosen("by", roles.currency),
+        "\n[lof]                    # also find records that are odd only for their neighbourhood",
+        _line("neighbors", 50),
+        _line("top", 10),
+        _line("min_score", 3.0),
+        "\n[distance]               # the radius is learnt too; `streamdet tune` shows others",
+        _line("fraction", 0.998, "an outlier is far from this share of the window..."),
+        _line("min_neighbors", 5, "...or has fewer neighbours than this"),
+        _line(
+            "delay", "1d" if roles.time else _WINDOW, "so that an attack cannot vouch for itself"
+        ),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def with_ends(settings: str, source: Mapping[str, Any]) -> str:
+    """A config that `run` can use too."""
+    keys = (_line(key, value) for key, value in source.items() if value)
+    return "\n".join(["[source]", *keys, "", settings]) + _ENDS
+
+
+def with_choice(text: str, radius: float, scales: Mapping[str, float]) -> str:
+    import tomlkit
+
+    document: Any = tomlkit.parse(text)
+    document["distance"]["radius"] = radius
+    for name, scale in scales.items():
+        if name in document["features"]:  # a time of day has its scale already
+            document["features"][name]["scale"] = scale
+    return tomlkit.dumps(document)
+
+
+def _chosen(key: str, choice: Choice | None) -> list[str]:
+    return [_line(key, choice.column, choice.why)] if choice else []
+
+
+def _line(key: str, value: object, comment: str = "") -> str:
+    setting = f"{key} = {_toml(value)}"
+    return f"{setting:<24} # {comment}" if comment else setting
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers and lists are also TOML's, but for this one character."""
+    return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")

@@ -1,0 +1,1 @@
+"""`streamdet run`: the loop, its threads and its probes."""

@@ -1,0 +1,88 @@
+"""Tries each thing that the daemon needs, and reads and sends no record for good."""
+
+import glob
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamdet.config.endpoints import listen_address
+from streamdet.config.schema import Config
+from streamdet.core.errors import StreamdetError
+from streamdet.daemon.http.server import listen
+from streamdet.daemon.inputs import open_source
+from streamdet.daemon.open_files import check_file_limit, raise_file_limit
+from streamdet.daemon.partitions import Lanes
+from streamdet.daemon.priming import history_paths
+from streamdet.daemon.status import Status
+from streamdet.sinks.base import SendError, open_outlet
+from streamdet.sources.files.listing import fixed_folder, folder_problem
+from streamdet.sources.files.reader import Files
+from streamdet.storage.database import StateInUse
+
+_PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
+
+
+def check(config: Config) -> Iterator[str]:
+    """Says what is sound, and raises at the first thing that is not."""
+    yield "config: ok"
+    raise_file_limit()
+    positions = None
+    try:
+        with closing(Lanes(config, upgrade=False)) as lanes:
+            lanes.lock()
+            lanes.restore()
+            status = Status(lanes)
+            status.publish()
+            positions = lanes.positions()
+            for path in [] if status.groups else history_paths(config):
+                next(iter(Files([path], config.layout, config.source.encoding)), None)
+            yield f"state: ok, {status.stage}"
+        if address := listen_address(config.http.listen):
+            listen(address).close()
+            yield f"http: ok, {config.http.listen} is free"
+    except StateInUse:
+        yield "state: in use by a running streamdet, so neither it nor the port was checked"
+    yield f"source: {_check_source(config, positions)}"
+    for sink in config.sinks:
+        try:
+            with closing(open_outlet(sink)) as outlet:
+                outlet.check()
+        except (SendError, OSError) as error:
+            raise StreamdetError(f"the {sink.type} sink cannot be written: {error}") from None
+        yield f"{sink.type} sink: ok"
+
+
+def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
+    for pattern in config.source.paths:
+        if problem := folder_problem(fixed_folder(pattern)):
+            raise StreamdetError(problem)
+    if config.source.paths and not any(
+        glob.glob(path, recursive=True) for path in config.source.paths
+    ):
+        return "no file matches yet; `run` will wait for one"
+    resuming: Mapping[str, Any] = {}
+    sampling = replace(config, source=replace(config.source, group=None, start="earliest"))
+    if config.source.shard and positions is not None:  # so that a folder left behind is missed now
+        sampling, resuming = config, positions
+    with open_source(sampling, resuming) as source:
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
+            batch = (polled := source.poll(0.2)) and polled.batch
+            check_file_limit(config, source.health.partitions)
+            if batch is not None and len(batch):
+                for field in batch.blank_fields(config.layout.keys):
+                    raise StreamdetError(f"none of the first records has the field {field!r}")
+                read = len(batch) + len(batch.rejected)
+                return f"ok, {len(batch):,} of the first {read:,} records can be read"
+            if batch is not None and batch.rejected:
+                raise StreamdetError(
+                    f"none of the first records can be read: {batch.rejected[0].reason}"
+                )
+            if waited > _QUIET_SECONDS and not source.health.problems and not source.health.lag:
+                break
+        for problem in source.health.problems.values():
+            raise StreamdetError(problem)
+    return "ok, no records yet"

@@ -1,0 +1,93 @@
+"""The daemon's loop: poll, commit, wake the sinks, and heed signals between commits."""
+
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from streamdet.config.schema import Config
+from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.daemon.engine import ALWAYS_RAISED
+from streamdet.daemon.http.server import serving
+from streamdet.daemon.inputs import open_source
+from streamdet.daemon.open_files import raise_file_limit
+from streamdet.daemon.partitions import DRAIN_SECONDS, Lanes
+from streamdet.daemon.signals import Signals
+from streamdet.daemon.status import Status
+from streamdet.pipeline.precompile import rehearse
+from streamdet.sources.live import LiveSource
+
+_POLL_SECONDS = 0.2
+_LOF_POLL_SECONDS = 0.02
+_MAX_WAITING_SLIDES = 100
+
+log = logging.getLogger(__name__)
+
+
+def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -> None:
+    sys.setswitchinterval(0.001)  # so that a sink or the Kafka client gets its turn soon
+    raise_file_limit()
+    with ExitStack() as stack:
+        lanes = stack.enter_context(closing(Lanes(config)))
+        lanes.lock()
+        status = Status(lanes)
+        threading.excepthook = status.note_death
+        stack.enter_context(serving(config.http, status))
+        lanes.restore()
+        rehearse(config, ALWAYS_RAISED)
+        for lane in lanes:
+            lane.engine.prime()
+        source = stack.enter_context(open_source(config, lanes.positions()))
+        status.source = source.health
+        for lane in lanes:
+            lane.start_sending()
+        if not config.sinks:
+            log.warning("the config has no [[sink]], so alerts reach only the journal and metrics")
+        status.publish()
+        log.info("started: %s", status.stage)
+        while not signals.stop:
+            if signals.reload:
+                signals.reload = False
+                _reload(lanes, reread, status)
+            paused = status.backlog_full or lanes.waiting_slides >= _MAX_WAITING_SLIDES
+            _advance(lanes, None if paused else source, status)
+        log.info("stopping: %s records read", f"{status.counts.read:,}")
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while lanes.waiting_slides and time.monotonic() < deadline:
+            _advance(lanes, None, status)
+
+
+def _advance(lanes: Lanes, source: LiveSource | None, status: Status) -> None:
+    wait = _LOF_POLL_SECONDS if lanes.waiting_slides else _POLL_SECONDS
+    if not source:
+        time.sleep(wait)
+    polled = source.poll(wait) if source else None
+    began = time.monotonic()
+    lanes.commit(polled)
+    seconds = time.monotonic() - began
+    status.publish()
+    if source and polled:
+        source.committed()
+        status.note_batch(polled, seconds)
+
+
+def _reload(lanes: Lanes, reread: Callable[[], Config], status: Status) -> None:
+    try:
+        config, old = reread(), lanes.config
+        for table in ("source", "fields", "http"):
+            if getattr(config, table) != getattr(old, table):
+                raise ConfigError(f"a change to [{table}] needs a restart")
+        if (config.state.dir, config.window.scope) != (old.state.dir, old.window.scope):
+            raise ConfigError("a change to state.dir or window.scope needs a restart")
+        if config.layout != old.layout:
+            raise ConfigError(
+                "a change to the fields that features or the filter use needs a restart"
+            )
+        lanes.reload(config)
+    except (StreamdetError, OSError) as error:
+        status.failed_reloads += 1
+        log.error("kept the old config: %s", error)
+    else:
+        log.info("reloaded the config")

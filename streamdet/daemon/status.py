@@ -1,0 +1,172 @@
+"""What the daemon's loop tells the threads that answer for it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from operator import add
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import astuple, replace
+from prometheus_client import Histogram
+
+from streamdet.core.events import Audit
+from streamdet.daemon.partitions import Lanes
+from streamdet.pipeline.counts import Totals
+from streamdet.pipeline.stats import Standing, stage_of, standing_of
+from streamdet.sources.live import Health, Polled
+
+_STUCK_SECONDS = 60
+_REJECTS_IN_A_ROW = 10
+_NOTICE_SECONDS = 10
+
+Answer = TypeVar("Answer")
+
+log = logging.getLogger(__name__)
+
+
+class SinkStatus(NamedTuple):
+    """Each is summed over the state folders."""
+
+    backlog: int = 0
+    errors: int = 0
+    refused: int = 0
+    set_aside: int = 0
+    failing: int = 0
+    stuck: int = 0
+    refusing: int = 0
+
+    @property
+    def trouble(self) -> str | None:
+        if self.stuck:
+            return "stuck, as its receiver takes nothing"
+        return "failing" if self.failing else "refusing every event" if self.refusing else None
+
+
+class Status:
+    """As of the last commit."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.lanes, self.source = lanes, Health()
+        self.audit: Audit | None = None
+        self.committed_at = time.time()
+        self.failed_reloads = self.waiting_slides = 0
+        self.latency = Histogram(
+            "streamdet_batch_duration_seconds",
+            "From receiving a batch to committing its alerts.",
+            buckets=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
+            registry=None,
+        )
+        self._groups: dict[str, Standing] = {}
+        self._counts: list[Totals] = []
+        self._deaths: list[str] = []
+        self._heard: float | None = None
+        self._noticed: dict[str, float] = {}
+        self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+
+    @property
+    def groups(self) -> dict[str, Standing]:
+        return self._groups.copy()
+
+    @property
+    def counts(self) -> Totals:
+        return Totals(*map(sum, zip(*map(astuple, self._counts), strict=True)))
+
+    @property
+    def stage(self) -> str:
+        window = self.lanes.config.window
+        return "starting" if self._heard is None else stage_of(self.groups.values(), window)
+
+    @property
+    def sinks(self) -> dict[str, SinkStatus]:
+        sinks = dict.fromkeys(self.lanes.config.sink_names, SinkStatus())
+        for lane in self.lanes:
+            for courier in lane.couriers:
+                own = SinkStatus(
+                    backlog=max(0, lane.engine.journal_end - courier.cursor.number),
+                    errors=courier.errors,
+                    refused=courier.cursor.refused,
+                    set_aside=courier.set_aside_count,
+                    failing=bool(courier.problem),
+                    stuck=courier.is_stuck,
+                    refusing=courier.cursor.refused_in_a_row >= _REJECTS_IN_A_ROW,
+                )
+                others = sinks.get(courier.name, SinkStatus())
+                sinks[courier.name] = SinkStatus(*map(add, others, own, strict=True))
+        return sinks
+
+    @property
+    def backlog_full(self) -> bool:
+        most = self.lanes.config.state.max_backlog
+        return any(sink.backlog >= most for sink in self.sinks.values())
+
+    def publish(self) -> None:
+        """On the loop's thread, between commits."""
+        engines = [lane.engine for lane in self.lanes]
+        for engine in engines:
+            while engine.changed:
+                name = engine.changed.pop()
+                self._groups[name] = standing_of(engine.pipeline.groups[name])
+            self.committed_at = max(self.committed_at, engine.committed_at)
+            self.audit, engine.pipeline.last_audit = engine.pipeline.last_audit or self.audit, None
+        self.waiting_slides = self.lanes.waiting_slides
+        self._counts = [replace(engine.pipeline.counts) for engine in engines]
+        self._heard = time.monotonic()
+        while not self._questions.empty():
+            question, answer = self._questions.get()
+            answer.set_result(question())
+
+    def ask(self, question: Callable[[], Answer]) -> Future[Answer]:
+        """Have the loop call `question` between commits, while the pipelines stand still."""
+        answer: Future[Answer] = Future()
+        self._questions.put((question, answer))
+        return answer
+
+    def note_batch(self, polled: Polled, seconds: float) -> None:
+        if (batch := polled.batch) is None:
+            return
+        self.latency.observe(seconds)
+        if batch.rejected and self._may_notice("reject"):
+            row = batch.rejected[0]
+            place = batch.origins[row.origin].record_id(row.position)
+            log.warning("rejected %d, the first at %s: %s", len(batch.rejected), place, row.reason)
+        blank = batch.blank_fields(self.lanes.config.history_fields)
+        if blank and self._may_notice("blank"):
+            log.warning("records without %r are judged without any history", blank[0])
+        if self._may_notice("warm-up") and any(not group.judging for group in self.groups.values()):
+            log.info("%s", self.stage)
+
+    def note_death(self, death: threading.ExceptHookArgs) -> None:
+        """For `threading.excepthook`."""
+        name = death.thread.name if death.thread else ""
+        log.error("the thread %r has died: %r", name, death.exc_value)
+        if name.startswith("streamdet"):  # a library's are replaced when it connects again
+            self._deaths.append(f"the thread {name!r} has died")
+
+    def faults(self) -> list[str]:
+        """Why a restart would help."""
+        stuck = self._heard is not None and time.monotonic() - self._heard > _STUCK_SECONDS
+        return [f"the main loop has been stuck for over {_STUCK_SECONDS} s"] * stuck + self._deaths
+
+    def problems(self) -> list[str]:
+        """Why records are not turning into delivered alerts. The log has the details."""
+        checks = {
+            "starting": self._heard is None,
+            "the source cannot be read": bool(self.source.problems),
+            "recent records were all rejected": self.lanes.rejects_in_a_row >= _REJECTS_IN_A_ROW,
+            "a sink's backlog is full, so reading has paused": self.backlog_full,
+            **{
+                f"the sink {name} is {sink.trouble}": sink.trouble
+                for name, sink in self.sinks.items()
+            },
+        }
+        return self.faults() + [problem for problem, present in checks.items() if present]
+
+    def _may_notice(self, topic: str) -> bool:
+        now = time.monotonic()
+        if topic in self._noticed and now - self._noticed[topic] < _NOTICE_SECONDS:
+            return False
+        self._noticed[topic] = now
+        return True

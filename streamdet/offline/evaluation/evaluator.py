@@ -1,0 +1,148 @@
+"""Scores a run against the records that are known to be fraud."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from streamdet.config.schema import Config
+from streamdet.core.arrays import Bools, Floats, Ints
+from streamdet.core.batch import DAY, Batch
+from streamdet.core.errors import ConfigError
+from streamdet.core.events import Alert, Raised
+from streamdet.offline.evaluation.known_fraud import labels_in, read_fraud_ids
+
+_LONGEST_LULL_DAYS = 31
+
+log = logging.getLogger(__name__)
+
+
+class Score(Struct):
+    """Without labels, only the first two are known; without times, not the second."""
+
+    alerts: int
+    per_day: float | None
+    precision: float | None = None
+    recall: float | None = None
+    limit: float | None = None  # on the amount, which as many records reach
+    limit_precision: float | None = None
+    limit_recall: float | None = None
+
+
+class Quality(Struct):
+    frauds: int
+    days: float | None
+    detectors: dict[str, Score]  # with both on, also "either"
+
+
+class Scorer:
+    """A group's recorder, and a receiver of alerts."""
+
+    kinds = ("alert",)
+
+    def __init__(self, config: Config, column: str | None, ids_file: Path | None) -> None:
+        if column and ids_file:
+            raise ConfigError("give --label or --labels, and not both")
+        self._config, self._column = config, column
+        self._ids: pa.StringArray | None
+        self._ids, self._listed = (
+            read_fraud_ids(ids_file, config.fields.id) if ids_file else (None, 0)
+        )
+        self.labelled = bool(column or ids_file)
+        self._amount = next(filter(None, (f.number for f in config.features.values())), None)
+        self._frauds: set[tuple[str | int, ...]] = set()  # by their places in the source
+        self._alerted: dict[str, set[tuple[str | int, ...]]] = {"distance": set(), "lof": set()}
+        self._amounts: list[Floats] = [np.empty(0)]
+        self._labels: list[Bools] = [np.empty(0, np.bool_)]
+        self._days: set[int] = set()
+        self._first, self._last = np.inf, -np.inf
+        self._ranked: tuple[Floats, Ints] | None = None
+
+    def record(self, first: int, batch: Batch, stamps: Ints, values: Floats | None) -> None:
+        if values is None:
+            return
+        days = stamps // DAY
+        self._days.update(days[np.diff(days, prepend=days[0] - 1) != 0].tolist())
+        self._first, self._last = min(self._first, stamps[0]), max(self._last, stamps[-1])
+        if not self.labelled:
+            return
+        labels = self.is_fraud(batch)
+        self._labels.append(labels)
+        if self._amount:
+            self._amounts.append(abs(batch.numbers(self._amount)))
+        origins, positions = (
+            batch.columns[key].to_numpy()[labels] for key in ("origin", "position")
+        )
+        for origin, position in zip(origins.tolist(), positions.tolist(), strict=True):
+            self._frauds.add(tuple(batch.origins[origin].describe(position).values()))
+
+    def write(self, raised: Sequence[Raised]) -> None:
+        for alert in (each.event for each in raised if isinstance(each.event, Alert)):
+            self._alerted[alert.detector].add(tuple(alert.source.values()))
+
+    def is_fraud(self, batch: Batch) -> Bools:
+        if self._column:
+            return labels_in(batch, self._column)
+        if self._ids is None:
+            return np.zeros(len(batch), np.bool_)
+        if id_field := self._config.fields.id:  # by its key, since its text may be masked
+            return np.asarray(pc.is_in(batch.columns[f"key:{id_field}"], self._id_keys))
+        return np.asarray(pc.is_in(pa.array(batch.record_ids(None), pa.string()), self._ids))
+
+    @cached_property
+    def _id_keys(self) -> pa.Array:
+        from streamdet.features.keys import NO_SECRET, key_column  # numba is slow to import
+
+        return key_column(self._ids, NO_SECRET)
+
+    @property
+    def days(self) -> float | None:
+        """Of stream time, less any long lull, which a mistyped year would make."""
+        lulls = np.diff(sorted(self._days))
+        days = (self._last - self._first) / DAY - lulls[lulls > _LONGEST_LULL_DAYS].sum()
+        return float(days) if days > 0 else None
+
+    def score(self, alerts: int, caught: int) -> Score:
+        score, frauds = Score(alerts, self.days and alerts / self.days), len(self._frauds)
+        if self.labelled:
+            score.precision, score.recall = _share(caught, alerts), _share(caught, frauds)
+        if self.labelled and self._amount and alerts:
+            amounts, running = self._by_amount()
+            score.limit, found = float(amounts[alerts - 1]), int(running[alerts - 1])
+            score.limit_precision, score.limit_recall = _share(found, alerts), _share(found, frauds)
+        return score
+
+    def quality(self) -> Quality:
+        self.check_ids()
+        config = self._config
+        alerted = {name: self._alerted[name] for name in self._alerted if getattr(config, name)}
+        if len(alerted) > 1:
+            alerted["either"] = alerted["distance"] | alerted["lof"]
+        scores = {
+            name: self.score(len(own), len(own & self._frauds)) for name, own in alerted.items()
+        }
+        return Quality(len(self._frauds), self.days, scores)
+
+    def check_ids(self) -> None:
+        if self._ids is not None and not self._frauds:
+            raise ConfigError("none of the ids in --labels is that of a judged record")
+        if len(self._frauds) < self._listed:
+            found = len(self._frauds), self._listed
+            log.warning("only %d of the %d ids in --labels are those of judged records", *found)
+
+    def _by_amount(self) -> tuple[Floats, Ints]:
+        """The amounts from the largest down, and the frauds among them so far."""
+        if self._ranked is None:
+            amounts = np.concatenate(self._amounts)
+            order = np.argsort(-amounts)
+            self._ranked = amounts[order], np.concatenate(self._labels)[order].cumsum()
+        return self._ranked
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None

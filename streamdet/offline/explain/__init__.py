@@ -1,0 +1,1 @@
+"""Says why a record was or was not flagged."""

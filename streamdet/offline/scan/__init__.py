@@ -1,0 +1,1 @@
+"""Finds the outliers of one whole table."""

@@ -1,1 +1,0 @@
-"""The loops that drive the pipeline. Threads and clocks live here."""

@@ -1,0 +1,87 @@
+"""CSV: parses the rows below the header."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streamdet.core.arrays import Bytes
+from streamdet.core.batch import Layout
+from streamdet.core.masking import mask_cards
+from streamdet.sources.files.csv_header import column_places, find_header
+from streamdet.sources.raw import RawRows, no_rows
+
+
+class CsvParser:
+    def __init__(self, layout: Layout, header: Sequence[str] = (), separator: str = ",") -> None:
+        """Given a header, it starts in the middle of a file."""
+        self.line = 1
+        self._layout, self._names = layout, layout.names
+        self._take_header(header, separator)
+
+    def _take_header(self, header: Sequence[str], separator: str) -> None:
+        places = column_places(self._layout, header) if header else {}
+        self.header, self.separator = list(header), separator
+        self._places = {name: str(place) for name, place in places.items()}
+
+    def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
+        skipped = 0 if self.header else self._read_header(data, final)
+        data = data[skipped:]
+        if not self.header or not data:
+            return no_rows(self._names), skipped
+        faults: list[tuple[int, str]] = []
+        if (table := self._parse_plain(data)) is not None:
+            lines, used = np.arange(self.line, self.line + len(table)), len(data)
+            self.line += len(table)
+        else:
+            from streamdet.sources.files.csv_framing import frame_rows  # plain files need no numba
+
+            named = max(place for place, name in enumerate(self.header, 1) if name)
+            clean, lines, faults, used, self.line = frame_rows(
+                data, self.separator, named, len(self.header) - named, self.line, final
+            )
+            if not len(lines):
+                return no_rows(self._names, faults), skipped + used
+            table = self._read(clean, named, block_bytes=len(clean) + 1)
+        columns = {name: table[place].combine_chunks() for name, place in self._places.items()}
+        return RawRows(columns, lines, faults, self.separator == ";"), skipped + used
+
+    def _parse_plain(self, data: bytes) -> pa.Table | None:
+        """The table, if each line is one full row."""
+        if b'"' in data:
+            return None
+        try:
+            table = self._read(data, len(self.header), block_bytes=1 << 20)
+        except pa.ArrowInvalid:
+            return None
+        return None if table[0].null_count else table
+
+    def _read(self, data: bytes | Bytes, fields: int, block_bytes: int) -> pa.Table:
+        places = list(dict.fromkeys(self._places.values()))
+        # A copy: were Arrow's threads to free a Python object at exit, the process would hang.
+        copy = pa.BufferOutputStream()
+        copy.write(data)
+        return pa.csv.read_csv(
+            copy.getvalue(),
+            pa.csv.ReadOptions(
+                column_names=[str(place) for place in range(fields)],
+                block_size=block_bytes,
+            ),
+            pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+            pa.csv.ConvertOptions(
+                column_types=dict.fromkeys(places, pa.binary()),
+                include_columns=places,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _read_header(self, data: bytes, final: bool) -> int:
+        """Returns the bytes up to its end."""
+        if not (header := find_header(data, self._layout.needed, final)):
+            return 0
+        # A row that is taken for the header may hold a card number.
+        self._take_header(list(map(mask_cards, header.names)), header.separator)
+        self.line = len(data[: header.end].splitlines()) + 1
+        return header.end

@@ -1,0 +1,191 @@
+"""Reads whole files, or standard input, in whichever format their first bytes show."""
+
+import codecs
+import gzip
+import io
+import logging
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile
+
+import pyarrow as pa
+
+from streamdet.core.batch import Batch, Layout, Origin
+from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.core.masking import mask_cards
+from streamdet.sources.column_formats import Spelling, settle
+from streamdet.sources.decode import decode
+from streamdet.sources.files.csv_header import MissingColumn
+from streamdet.sources.files.csv_parser import CsvParser
+from streamdet.sources.files.lines import LineFeeder
+from streamdet.sources.files.pipes import STDIN, Opener
+from streamdet.sources.json_parser import JsonParser
+from streamdet.sources.raw import LineParser, RawRows
+
+_PIECE_BYTES = 4 << 20
+GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+log = logging.getLogger(__name__)
+
+
+class Files:
+    """The records of some files, one file after another."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        layout: Layout,
+        encoding: str = "utf-8",
+        memory: int | None = None,
+        opener: Opener | None = None,
+    ) -> None:
+        # Parsing holds a few dozen times a piece's size.
+        self._piece_bytes = min(_PIECE_BYTES, memory // 64) if memory else _PIECE_BYTES
+        self._paths, self._layout, self._encoding = paths, layout, encoding
+        self._memory = memory
+        self._opener = opener or Opener()
+        self.spelling = Spelling.of(layout)  # of the table that is being read
+        self.origins: list[Origin] = []
+        self._bytes_read = 0
+        regular = all(path != STDIN and Path(path).is_file() for path in paths)
+        self._size = sum(Path(path).stat().st_size for path in paths) if regular else None
+
+    @property
+    def share_read(self) -> float | None:
+        return self._bytes_read / self._size if self._size else None
+
+    def __iter__(self) -> Generator[Batch]:
+        root = common_folder(os.path.dirname(path) for path in self._paths if path != STDIN)
+        for path in self._paths:
+            name = "stdin" if path == STDIN else path_text(path)
+            try:
+                yield from self._read(path, name, "" if path == STDIN else subfolder(path, root))
+            except StreamdetError as error:
+                raise type(error)(f"{name}: {error}") from None
+            except UnicodeError as error:
+                raise StreamdetError(
+                    f"{name}: {error}; set another --encoding or source.encoding"
+                ) from None
+            except (EOFError, zlib.error, gzip.BadGzipFile, BadZipFile, pa.ArrowException) as error:
+                raise StreamdetError(f"{name} is damaged or cut short: {error}") from None
+
+    def _read(self, path: str, name: str, folder: str) -> Iterator[Batch]:
+        with ExitStack() as stack:
+            file = stack.enter_context(self._opener.open(path))
+            before, read_any, refusal = self._bytes_read, False, None
+            for origin, chunks in (tables := self._tables(file, name, stack)):
+                self.origins.append(origin._replace(subfolder=folder))
+                self.spelling = spelling = Spelling.of(self._layout)
+                try:
+                    for rows in settle(chunks, self._layout, spelling):
+                        if file.seekable():
+                            self._bytes_read = before + file.tell()
+                        if len(rows.positions) or rows.unparsed:
+                            read_any = True
+                            yield decode(
+                                rows, self._layout, spelling, self.origins, len(self.origins) - 1
+                            )
+                except MissingColumn as error:
+                    time, refusal = self._layout.time, refusal or error
+                    if (
+                        len(tables) > 1
+                        and time
+                        and not error.lacks_any([time, *self._layout.numbers])
+                    ):
+                        raise ConfigError(
+                            f"{origin.path.removeprefix(name + '#')}: {error}"
+                        ) from None
+                    if len(tables) > 1:
+                        log.warning("%s is left out: %s", origin.path, error)
+            if refusal and not read_any:
+                raise refusal
+
+    def _tables(
+        self, file: io.BufferedReader, name: str, stack: ExitStack
+    ) -> list[tuple[Origin, Iterator[RawRows]]]:
+        """A file has one, unless it is a workbook."""
+        stream: io.BufferedReader | gzip.GzipFile = file
+        if file.peek(2).startswith(GZIP):
+            stream = stack.enter_context(gzip.GzipFile(fileobj=file))
+        if not (magic := stream.peek(4)).startswith((PARQUET, *WORKBOOKS)):
+            # A pipe's records are passed on as they come.
+            read = stream.read if file.seekable() else stream.read1
+            pieces = iter(partial(read, self._piece_bytes), b"")
+            if codecs.lookup(self._encoding).name != "utf-8":
+                pieces = (text.encode() for text in codecs.iterdecode(pieces, self._encoding))
+            return [(Origin(name, "line"), self._parse_text(pieces))]
+        seekable: IO[bytes] = file
+        if stream is not file or not file.seekable():
+            seekable = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(stream, seekable)
+        if magic.startswith(PARQUET):
+            from streamdet.sources.files.parquet_parser import parse_parquet  # slow to import
+
+            return [(Origin(name, "row"), parse_parquet(seekable, self._layout, self._memory))]
+        from streamdet.sources.files.workbook import sheets_of
+
+        sheets = sheets_of(
+            seekable, "." if self._layout.decimal == "plain" else self._layout.decimal
+        )
+        return [
+            (
+                Origin(f"{name}#{mask_cards(sheet)}" if len(sheets) > 1 else name, "row"),
+                self._parse_text(text),
+            )
+            for sheet, text in sheets
+        ]
+
+    def _parse_text(self, pieces: Iterator[bytes]) -> Iterator[RawRows]:
+        head = b""
+        for piece in pieces:
+            head += piece
+            if head.removeprefix(codecs.BOM_UTF8).strip():
+                break
+        parser = parser_for(head, self._layout)
+        chunks = map(LineFeeder(parser, self._layout.names).feed, chain([head], pieces, [b""]))
+        yield from self._check_fields(chunks) if isinstance(parser, JsonParser) else chunks
+
+    def _check_fields(self, chunks: Iterable[RawRows]) -> Iterator[RawRows]:
+        """JSON has no header, so a misspelt field shows only by never being there."""
+        unseen, count = set(self._layout.names), 0
+        for rows in chunks:
+            count += len(rows.positions)
+            unseen -= {name for name in unseen if len(rows.columns[name].drop_null())}
+            yield rows
+        for name in sorted(unseen) if count else ():
+            if name in (*self._layout.keys, *self._layout.extras):
+                raise ConfigError(f"no record has the field {name!r}; check its spelling")
+            log.warning("no record has the field %r", name)
+
+
+def path_text(path: str) -> str:
+    """A path as events show it. Its bytes need not be UTF-8, and may hold a card number."""
+    return mask_cards(os.fsencode(path).decode(errors="backslashreplace"))
+
+
+def common_folder(folders: Iterable[str]) -> str:
+    return os.path.commonpath([os.path.abspath(folder) for folder in folders] or ["/"])
+
+
+def subfolder(path: str, root: str) -> str:
+    """The folder of a file below `root`, as events show it; empty for `root` itself."""
+    folder = os.path.relpath(os.path.dirname(os.path.abspath(path)), root)
+    return "" if folder == os.curdir else path_text(folder)
+
+
+def parser_for(head: bytes, layout: Layout) -> LineParser:
+    """The parser for a text file that begins with `head`."""
+    opening = head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]
+    if b"".join(opening.split()).startswith(b"[{"):
+        raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
+    is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
+    return JsonParser(layout) if is_json else CsvParser(layout)

@@ -1,0 +1,1 @@
+"""Guesses what a table's columns mean."""

@@ -1,0 +1,1 @@
+"""Saves a pipeline in a state folder, and brings it back."""
