@@ -1,8 +1,8 @@
 """Compiles the daemon's kernels into STREAMDET_CACHE_DIR, for any number and kind of features."""
 
 from streamdet.config.load import parse_config
-from streamdet.daemon.engine import ALWAYS_RAISED
-from streamdet.pipeline.precompile import rehearse
+from streamdet.daemon.engine import ALWAYS_EMITTED
+from streamdet.pipeline.precompile import precompile
 from streamdet.sources.files.csv_framing import frame_rows
 
 FEATURES = [
@@ -23,5 +23,5 @@ for count in (1, 2, 3, 5):
         "audit": {},
         "dedupe": {},
     }
-    rehearse(parse_config(tables), ALWAYS_RAISED)
+    precompile(parse_config(tables), ALWAYS_EMITTED)
 frame_rows(b'"a"\n', ",", 1, 0, 1, True)

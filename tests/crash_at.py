@@ -17,8 +17,8 @@ POINTS = {
     "events saved": (journal.Journal, "append"),
     "committed": (Engine, "commit"),
     "sink file opened": (file, "sync_folder"),
-    "sink written": (file.FileOutlet, "send"),
-    "sink half written": (file.FileOutlet, "send"),
+    "sink written": (file.FileSink, "send"),
+    "sink half written": (file.FileSink, "send"),
     "page half written": (record_log, "write_page"),
 }
 

@@ -48,10 +48,15 @@ def quantities(data):
     from streamdet.config.units import parse_memory, parse_span
     from streamdet.core.errors import ConfigError
     from streamdet.core.masking import mask_cards
-    from streamdet.sources.spec import Source, parse_time
+    from streamdet.sources.spec import SourceConfig, parse_time
 
     text = data.decode(errors="replace")
-    for parse in (parse_memory, parse_span, parse_time, lambda _, s: Source(shard=s).reads(0)):
+    for parse in (
+        parse_memory,
+        parse_span,
+        parse_time,
+        lambda _, s: SourceConfig(shard=s).reads(0),
+    ):
         with contextlib.suppress(ConfigError):
             parse("key", text)
     assert len(mask_cards(text)) <= 2 * len(text)
@@ -68,12 +73,12 @@ def config(data):
     parsed = parse_config(tables)
     check_addresses(parsed)
     assert parsed.digest
-    assert parsed.layout.names or not parsed.features
+    assert parsed.input_schema.names or not parsed.features
 
 
 def framing(data):
     """Every line of a file is a record, a reject, or part of one; and any column may be guessed."""
-    from streamdet.core.batch import Layout
+    from streamdet.core.batch import InputSchema
     from streamdet.sources.files.reader import Files
     from streamdet.sources.infer.profile import profile
     from streamdet.sources.infer.roles import find_roles
@@ -82,7 +87,7 @@ def framing(data):
         file.write(data)
         file.flush()
         batches = list(
-            Files([file.name], Layout((), others=True), memory=64 * (7 + len(data) % 90))
+            Files([file.name], InputSchema((), others=True), memory=64 * (7 + len(data) % 90))
         )
     lines = [line for batch in batches for line in batch.columns["position"].to_pylist()]
     lines += [row.position for batch in batches for row in batch.rejected]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from test_reading import parquet
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.sources.files import follow, followed_file, listing
 from streamdet.sources.files import reader as files
 from streamdet.sources.files.follow import FileSource
@@ -26,7 +26,7 @@ class Follower:
         if self.source is None or self.restarting:
             if self.source:
                 self.source.close()
-            layout = Layout(("x",), ("id",)).settled()
+            layout = InputSchema(("x",), ("id",)).with_default_formats()
             patterns = [str(self.folder / pattern) for pattern in self.patterns]
             self.source = FileSource(patterns, layout, "utf-8", self.positions)
         self.source._next_look = 0  # on a busy machine it would not look again so soon
@@ -52,7 +52,7 @@ class Follower:
 
 @pytest.fixture(params=[False, True], ids=["running", "restarting"])
 def follower(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(followed_file, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(followed_file, "_UNCHANGED_SECONDS", 0)
     monkeypatch.setattr(listing, "QUIET_SECONDS", 0)
     made = Follower(tmp_path, request.param)
     yield made

@@ -48,7 +48,7 @@ THRIFTY = """
 from streamdet.cli.main import main
 from streamdet.state import group_store
 from streamdet.storage import record_log
-group_store._LEAST_SNAPSHOT_GAP, record_log.PAGE_ROWS = 300, 300
+group_store._MIN_SNAPSHOT_GAP, record_log.PAGE_ROWS = 300, 300
 main()
 """
 STORED = 600

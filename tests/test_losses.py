@@ -15,7 +15,7 @@ from daemons import FILE_SINK, SETTINGS, Daemon, traffic
 from support import MARCH, STREAMDET, alerted, as_csv, command, payments
 
 from streamdet.core.errors import StreamdetError
-from streamdet.sinks.file import FileOutlet
+from streamdet.sinks.file import FileSink
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Entry, Journal
 
@@ -221,12 +221,12 @@ def copy_and_truncate(path):
 )
 def test_a_sink_file_rotated_after_a_crash_gets_no_event_again(tmp_path, rotate, earlier):
     entries = [Entry("alert", 0, None, b'{"n":%d}' % number) for number in range(200)]
-    outlet, marks = FileOutlet(str(tmp_path / "out.jsonl")), [{}]
+    outlet, marks = FileSink(str(tmp_path / "out.jsonl")), [{}]
     if earlier:
         marks.append(outlet.send(entries[:earlier], {}, marks.append).mark)
     outlet.send(entries[earlier:153], marks[-1], marks.append)  # a crash loses this one's mark
     rotate(tmp_path / "out.jsonl")
-    FileOutlet(str(tmp_path / "out.jsonl")).send(entries[earlier:], marks[-1], marks.append)
+    FileSink(str(tmp_path / "out.jsonl")).send(entries[earlier:], marks[-1], marks.append)
     assert (tmp_path / "out.jsonl").read_bytes().split() == [each.body for each in entries[153:]]
 
 

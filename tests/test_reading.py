@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.sources.files import ordering
 from streamdet.sources.files import reader as files
@@ -27,7 +27,7 @@ def read(tmp_path):
     def read(content, encoding="utf-8", names=("id", "time", "amount"), **settings):
         path = tmp_path / "input"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        layout = Layout(numbers=names[2:], texts=names[:1], time=names[1], **settings)
+        layout = InputSchema(numbers=names[2:], texts=names[:1], time=names[1], **settings)
         records, positions, rejects = [], [], {}
         for batch in Files([str(path)], layout, encoding):
             times = batch.times().view("M8[us]").astype(str).tolist()
@@ -284,7 +284,7 @@ def test_time_order_is_a_stable_sort_after_reversing_falling_files(tmp_path, mon
         paths[-1].write_text("t,id,x\n" + "".join(f"{time},{id},1\n" for time, id in rows))
         expected += rows[::-1] if np.sign(np.diff(times)).sum() < 0 else rows
     order = ordering.TimeOrder()
-    for batch in Files(list(map(str, paths)), Layout(("x",), ("id",), "t")):
+    for batch in Files(list(map(str, paths)), InputSchema(("x",), ("id",), "t")):
         order.add(batch)
     ids = [id for batch in order for id in batch.texts("id").to_pylist()]
     order.close()

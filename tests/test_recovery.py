@@ -45,7 +45,7 @@ def run_with_restarts(folder, config, records, cuts, restarts, retain=0):
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr(record_log, "PAGE_ROWS", 200)
-    monkeypatch.setattr(group_store, "_LEAST_SNAPSHOT_GAP", 300)
+    monkeypatch.setattr(group_store, "_MIN_SNAPSHOT_GAP", 300)
 
 
 @pytest.mark.kernels

@@ -15,7 +15,7 @@ from test_batch import brute_force, listed
 from test_scan import RULE, table_text
 
 from streamdet.distance.batch.shared_out import Cluster, shared_out
-from streamdet.sinks.file import FileOutlet
+from streamdet.sinks.file import FileSink
 from streamdet.storage.journal import Entry
 from streamdet.storage.paged_table import ArrayTable
 
@@ -29,7 +29,7 @@ def alert_ids(*daemons):
     return sorted(e["id"] for daemon in daemons for e in daemon.events() if e["type"] == "alert")
 
 
-def settled(daemon, count):
+def with_default_formats(daemon, count):
     daemon.until_read(count).until(lambda: not daemon.metrics()["lof_waiting_slides"])
     return daemon.until_read(count)
 
@@ -49,7 +49,7 @@ def test_shards_through_a_kill_and_a_new_split_give_one_daemons_alerts(daemons, 
     broker.produce(topic, values[7800:12_000], PARTITIONS)
     three[1].stop(signal.SIGKILL)
     three[1].start()
-    assert [settled(daemon, 4000).stop() for daemon in three] == [0, 0, 0]
+    assert [with_default_formats(daemon, 4000).stop() for daemon in three] == [0, 0, 0]
     assert sorted(path.name for path in (three[0].folder / "state").iterdir()) == [
         "partition-1",
         "partition-4",
@@ -67,9 +67,9 @@ def test_shards_through_a_kill_and_a_new_split_give_one_daemons_alerts(daemons, 
     two = [shard(three[0], "1/2"), shard(three[1], "2/2")]
     broker.produce(topic, values[12_000:], PARTITIONS)
     for daemon in two:
-        settled(daemon, 9000)
+        with_default_formats(daemon, 9000)
 
-    single = settled(shard(daemons(), None), 18_000)
+    single = with_default_formats(shard(daemons(), None), 18_000)
     assert alert_ids(*three) == alert_ids(single)
     assert len(set(alert_ids(single))) == len(alert_ids(single)) > 200
     replayed = command("replay", "-c", "c.toml", "--events", "alert", cwd=single.folder).events
@@ -85,7 +85,7 @@ def test_shards_through_a_kill_and_a_new_split_give_one_daemons_alerts(daemons, 
 
 def test_a_crash_repeats_no_line_in_a_file_that_partitions_share(tmp_path):
     entries = [Entry("alert", 0, None, b'{"n":%d}' % number) for number in range(4)]
-    outlet, marks = FileOutlet(str(tmp_path / "out")), [{}]
+    outlet, marks = FileSink(str(tmp_path / "out")), [{}]
     for count in (1, 2, 4):  # each send but the last is followed by a crash, and by another's line
         outlet.send(entries[:count], marks[-1], marks.append)
         outlet.send([Entry("alert", 0, None, b"other")], {}, lambda mark: None)

@@ -16,7 +16,7 @@ import pytest
 from daemons import FILE_SINK, FILES, SETTINGS, alerts_in, messages, traffic
 from support import STREAMDET, alerted, as_batch_with, as_csv, command, config_with
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.sources.files.reader import Files
 from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage.database import Database
@@ -129,7 +129,7 @@ def test_arrows_threads_are_given_no_python_object(tmp_path, monkeypatch):
     (tmp_path / "quoted").write_text('x\n"1"\n')
     pa.parquet.write_table(pa.table({"x": [1]}), tmp_path / "parquet")
     paths = [str(tmp_path / name) for name in ("plain", "quoted", "parquet")]
-    assert sum(map(len, Files(paths, Layout(("x",))))) == 3
+    assert sum(map(len, Files(paths, InputSchema(("x",))))) == 3
     assert set(map(type, given)) == {pa.Buffer, pa.OSFile}
 
 

@@ -32,7 +32,7 @@ class Findings(NamedTuple):
 class Explainer:
     def __init__(self, config: Config, recent: RecentRecords, learnt: Learnt) -> None:
         self._config, self._digest = config, config.digest
-        self._layout = config.layout
+        self._schema = config.input_schema
         self._recent, self._typical = recent, learnt.typical
         described = zip(config.features.items(), learnt.typical, learnt.starting_means, strict=True)
         self._describers = [Describer(*named, typical, mean) for named, typical, mean in described]
@@ -42,8 +42,8 @@ class Explainer:
         config, typical = self._config, self._typical
         batch = self._recent.take(findings.numbers)
         names, features = list(config.features), list(config.features.values())
-        layout, shown = self._layout, config.fields.shown
-        text = {field: batch.shown_texts(field) for field in layout.texts}
+        schema, shown = self._schema, config.fields.shown
+        text = {field: batch.shown_texts(field) for field in schema.texts}
         moments = batch.times()
         times = [None] * len(batch) if moments is None else iso_times(moments)
         origins = [batch.origins[origin] for origin in batch.columns["origin"].to_numpy().tolist()]
@@ -54,7 +54,7 @@ class Explainer:
             map(sources.get, origins),
             positions,
             times,
-            *(batch.numbers(field).tolist() for field in layout.numbers),
+            *(batch.numbers(field).tolist() for field in schema.numbers),
             *text.values(),
             strict=True,
         )

@@ -10,8 +10,8 @@ from streamdet.features.spec import Feature
 
 
 def iso_times(times: Ints) -> list[str]:
-    spelt = np.datetime_as_string(times.view("M8[us]")).tolist()
-    return [time.removesuffix(".000000") + "Z" for time in spelt]
+    texts = np.datetime_as_string(times.view("M8[us]")).tolist()
+    return [time.removesuffix(".000000") + "Z" for time in texts]
 
 
 def iso_time(time: int) -> str:

@@ -14,7 +14,7 @@ from streamdet.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from streamdet.config.schema import Config
-    from streamdet.core.events import Raised
+    from streamdet.core.events import Emitted
 
 _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 
@@ -25,8 +25,8 @@ class _Alerted:
     def __init__(self) -> None:
         self.record_ids: set[str] = set()
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        self.record_ids.update(getattr(event, "record_id", "") for _, _, event, *_ in raised)
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        self.record_ids.update(getattr(event, "record_id", "") for _, _, event, *_ in emitted)
 
 
 @click.command()
@@ -69,7 +69,7 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
             _serve(config, (folder / _PAYMENTS).read_bytes(), Path(scratch), listen)
             return
         table = TableSink(alerted.kinds, config.fields.entity)
-        files = Files([str(folder / _PAYMENTS)], config.layout)
+        files = Files([str(folder / _PAYMENTS)], config.input_schema)
         replay(config, files, [table, alerted], time_order=True)
     _score(traffic.select(["id", "card", "fraud_kind"]).to_pylist(), alerted)
     _suggest_next(save)
@@ -81,19 +81,19 @@ def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
     from msgspec.structs import replace
 
     from streamdet.config.endpoints import check_addresses
-    from streamdet.config.schema import Auditing, Http, State
+    from streamdet.config.schema import AuditSettings, Http, State
     from streamdet.daemon.demo_feed import feeding
     from streamdet.daemon.loop import run_daemon
     from streamdet.daemon.signals import Signals
-    from streamdet.sinks.spec import Sink
-    from streamdet.sources.spec import Source
+    from streamdet.sinks.spec import SinkConfig
+    from streamdet.sources.spec import SourceConfig
 
     live = replace(
         config,
-        source=Source(paths=(glob.escape(str(scratch / "live.csv")),)),
-        sinks=(Sink(type="file", path=str(scratch / "alerts.jsonl")),),
+        source=SourceConfig(paths=(glob.escape(str(scratch / "live.csv")),)),
+        sinks=(SinkConfig(type="file", path=str(scratch / "alerts.jsonl")),),
         state=State(str(scratch / "state")),
-        audit=Auditing(5000),
+        audit=AuditSettings(5000),
         http=Http(listen),
     )
     check_addresses(live)

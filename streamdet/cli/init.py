@@ -49,23 +49,25 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     import numpy as np
 
     from streamdet.config.load import parse_config
-    from streamdet.config.write import default_settings, with_ends
-    from streamdet.core.batch import Layout
-    from streamdet.sources.column_formats import Spelling, settle
+    from streamdet.config.write import default_settings, with_endpoints
+    from streamdet.core.batch import InputSchema
+    from streamdet.sources.column_formats import ColumnFormats, infer_formats
     from streamdet.sources.infer.profile import profile
     from streamdet.sources.kafka.history import TopicHistory
     from streamdet.sources.raw import RawRows
-    from streamdet.sources.spec import Source
+    from streamdet.sources.spec import SourceConfig
 
     password = os.environ.get("KAFKA_PASSWORD") if source["username"] else None
     if source["username"] and not password:
         raise ConfigError("--username needs the password in the variable KAFKA_PASSWORD")
-    connection = msgspec.convert(source | {"password": password}, Source)
-    with closing(iter(TopicHistory(connection, Layout((), others=True), None, None))) as batches:
+    connection = msgspec.convert(source | {"password": password}, SourceConfig)
+    with closing(
+        iter(TopicHistory(connection, InputSchema((), others=True), None, None))
+    ) as batches:
         columns, _ = profile(batches)
     roles = infer_roles(columns, given.given, whole=False)
-    layout = parse_config(tomllib.loads(default_settings(roles, given.spelling))).layout
+    schema = parse_config(tomllib.loads(default_settings(roles, given.formats))).input_schema
     sample = RawRows({column.name: column.values for column in columns}, np.empty(0, np.int64))
-    list(settle([sample], layout, spelling := Spelling.of(layout)))
-    settings = default_settings(roles, spelling.settings)
-    return with_ends(settings, source | {"password": password and "${KAFKA_PASSWORD}"})
+    list(infer_formats([sample], schema, formats := ColumnFormats.of(schema)))
+    settings = default_settings(roles, formats.settings)
+    return with_endpoints(settings, source | {"password": password and "${KAFKA_PASSWORD}"})

@@ -38,7 +38,7 @@ class Input:
     config_path: Path | None = None
 
     @property
-    def spelling(self) -> dict[str, str]:
+    def formats(self) -> dict[str, str]:
         keys = {"time_format": self.time_format, "decimal": self.decimal}
         return {key: value for key, value in keys.items() if value}
 
@@ -51,21 +51,21 @@ class Input:
         if not self.config_path:
             if not self.paths:
                 raise ConfigError("name a FILE, or a config with -c")
-            return parse_config(tomllib.loads(default_settings(self.roles, self.spelling)))
+            return parse_config(tomllib.loads(default_settings(self.roles, self.formats)))
         for role in (role for role, column in self.given.items() if column is not None):
             raise ConfigError(f"--{role} is for a run without -c; set the column in the config")
         config = load_config(self.config_path, connecting=connecting)
-        spelling: dict[str, Any] = self.spelling
-        return structs.replace(config, fields=structs.replace(config.fields, **spelling))
+        formats: dict[str, Any] = self.formats
+        return structs.replace(config, fields=structs.replace(config.fields, **formats))
 
     def files(self, config: Config, label: str | None = None) -> Files:
         from streamdet.sources.files.reader import Files
 
-        layout = config.layout.with_label(label)
+        schema = config.input_schema.with_label(label)
         if not self.config_path:  # they were only guessed to be of interest
-            layout = replace(layout, dispensable=config.fields.keep)
+            schema = replace(schema, dispensable=config.fields.keep)
         encoding = self.encoding or config.source.encoding
-        return Files(self.paths, layout, encoding, opener=self._opener)
+        return Files(self.paths, schema, encoding, opener=self._opener)
 
     def is_sorted(self, config: Config, order: str | None) -> bool:
         if order == "time" and not config.fields.time:
@@ -75,12 +75,12 @@ class Input:
 
     @cached_property
     def roles(self) -> Roles:
-        from streamdet.core.batch import Layout
+        from streamdet.core.batch import InputSchema
         from streamdet.sources.files.reader import Files
         from streamdet.sources.infer.profile import profile
 
         self._opener.looking = True
-        encoding, every_column = self.encoding or "utf-8", Layout((), others=True)
+        encoding, every_column = self.encoding or "utf-8", InputSchema((), others=True)
         files = Files(self.paths, every_column, encoding, opener=self._opener)
         with closing(iter(files)) as batches:
             columns, whole = profile(batches)
@@ -91,7 +91,7 @@ class Input:
         """As `init` writes it into `folder`, with the files' spellings settled for `run`."""
         import glob
 
-        from streamdet.config.write import default_settings, with_ends
+        from streamdet.config.write import default_settings, with_endpoints
 
         config = self.config()
         self._opener.looking = True
@@ -100,8 +100,8 @@ class Input:
             next((batch for batch in batches if len(batch)), None)
         self._opener.looking = False
         paths = [glob.escape(os.path.relpath(p, folder)) for p in self.paths if os.path.isfile(p)]
-        settings = default_settings(self.roles, files.spelling.settings)
-        return with_ends(settings, {"paths": paths, "encoding": self.encoding})
+        settings = default_settings(self.roles, files.formats.settings)
+        return with_endpoints(settings, {"paths": paths, "encoding": self.encoding})
 
     @cached_property
     def _opener(self) -> Opener:

@@ -66,7 +66,7 @@ def replay(
     Without one, the config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
     from streamdet.offline import replay as service
-    from streamdet.offline.evaluation.evaluator import Scorer
+    from streamdet.offline.evaluation.evaluator import Evaluator
 
     began, kinds = time.monotonic(), _event_types(events)
     config = given.config(connecting=use_sinks or not given.paths)
@@ -76,11 +76,11 @@ def replay(
     if speed and not config.fields.time:
         raise ConfigError("--speed needs fields.time in the config")
     read = [given.config_path, labels, *given.paths]
-    scorer = Scorer(config, label, labels)
+    evaluator = Evaluator(config, label, labels)
 
     def follow(group: Group) -> None:
-        if scorer.labelled:
-            group.on_records = scorer.record
+        if evaluator.labelled:
+            group.on_records = evaluator.record
 
     with result_files([out, summary_path, report], read, config, to_sinks=use_sinks) as files:
         with ExitStack() as stack:
@@ -95,7 +95,7 @@ def replay(
             pipeline = service.replay(
                 config,
                 history,
-                sinks + [scorer] * scorer.labelled,
+                sinks + [evaluator] * evaluator.labelled,
                 time_order=given.is_sorted(config, order),
                 speed=speed,
                 on_group=follow,
@@ -103,7 +103,7 @@ def replay(
             )
         summary = pipeline.summary()
         refuse_unusable(summary, pipeline.first_reject)
-        summary.quality = scorer.quality() if scorer.labelled else None
+        summary.quality = evaluator.quality() if evaluator.labelled else None
         if report:
             inputs = given.paths or [str(config.source.topic)]
             files[report].write(reporter.html(inputs, pipeline, summary).encode())
@@ -125,7 +125,9 @@ def _history(
         raise ConfigError("name a FILE to replay, or a config whose [source] is a topic")
     from streamdet.sources.kafka.history import TopicHistory
 
-    return TopicHistory(config.source, config.layout.settled().with_label(label), since, until)
+    return TopicHistory(
+        config.source, config.input_schema.with_default_formats().with_label(label), since, until
+    )
 
 
 def _scores(quality: Quality | None) -> list[str]:

@@ -164,7 +164,7 @@ def _table(
     import csv
 
     from streamdet.config.features import MAX_FEATURES
-    from streamdet.core.batch import Layout
+    from streamdet.core.batch import InputSchema
     from streamdet.sources.files.reader import Files
 
     names = [name.strip() for row in csv.reader(columns.splitlines()) for name in row]
@@ -181,4 +181,4 @@ def _table(
         raise ConfigError("--group is for a state folder")
     if not names:
         raise ConfigError("name the columns to compare, as in --columns a,b,c")
-    return Files(paths, Layout(tuple(names), others=True), encoding or "utf-8", memory), names
+    return Files(paths, InputSchema(tuple(names), others=True), encoding or "utf-8", memory), names

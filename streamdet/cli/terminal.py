@@ -15,9 +15,9 @@ from streamdet.core.events import (
     Alert,
     Audit,
     Drift,
+    Emitted,
     Event,
     Outlier,
-    Raised,
     Reject,
     Suppressed,
     Window,
@@ -25,7 +25,7 @@ from streamdet.core.events import (
 from streamdet.offline.replay import Progress
 
 _HEADINGS = ("time (UTC)", "record", "entity", "detector", "score")
-_LEAST_WIDTH_FOR_WHY = 70
+_MIN_WIDTH_FOR_WHY = 70
 
 
 class TableSink:
@@ -36,8 +36,8 @@ class TableSink:
         self._console, self._entity = _consoles()[0], entity
         self._widths: list[int] = []
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        events = (event for _, _, event, *_ in raised)
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        events = (event for _, _, event, *_ in emitted)
         # The summary counts the audits, so only those that disagree need a row.
         if not (rows := [self._row(each) for each in events if getattr(each, "disagreements", 1)]):
             return
@@ -47,7 +47,7 @@ class TableSink:
             rows.insert(0, (*_HEADINGS, "why"))
         self._widths = list(map(max, self._widths, widths, strict=False))
         indent = sum(self._widths) + 2 * len(self._widths)
-        joint = "  " if self._console.width - indent >= _LEAST_WIDTH_FOR_WHY else "\n    "
+        joint = "  " if self._console.width - indent >= _MIN_WIDTH_FOR_WHY else "\n    "
         text = Text()
         for *cells, score, why in rows:
             style = "bold" if score == _HEADINGS[-1] else ""

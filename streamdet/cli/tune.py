@@ -17,7 +17,7 @@ from streamdet.core.errors import ConfigError, StreamdetError, quote
 if TYPE_CHECKING:
     from streamdet.offline.tune import Tuned
 
-_MOST_RADII = 200
+_MAX_RADII = 200
 
 
 @click.command()
@@ -43,7 +43,7 @@ def tune(
     """Show the distance alerts that a range of radii would give, from one pass over history."""
     import msgspec
 
-    from streamdet.offline.evaluation.evaluator import Scorer
+    from streamdet.offline.evaluation.evaluator import Evaluator
     from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
     from streamdet.offline.tune import tune as run_trials
 
@@ -65,12 +65,12 @@ def tune(
         if given.config_path
         else given.whole_config(target.parent)
     )
-    scorer, ordered = Scorer(config, label, labels), given.is_sorted(config, order)
+    evaluator, ordered = Evaluator(config, label, labels), given.is_sorted(config, order)
     read = [None if write else given.config_path, labels, *given.paths]
     with result_files([out, report, target if write else None], read, config) as files:
         with progress(to_stdout=False) as show:
             history = given.files(config, label)
-            tuned = run_trials(config, history, scorer, listed, per_day, ordered, show)
+            tuned = run_trials(config, history, evaluator, listed, per_day, ordered, show)
         refuse_unusable(tuned.pipeline.counts, tuned.pipeline.first_reject)
         if not tuned.trials:
             raise StreamdetError("no row could be used")
@@ -85,8 +85,8 @@ def tune(
         if write:
             text, choice = _with_choice(text, tuned)
             files[target].write(text.encode())
-    click.echo("\n".join(aligned(trial_table(tuned.trials)) + [LIMIT_NOTE] * scorer.labelled))
-    _sum_up(tuned, scorer.days, began)
+    click.echo("\n".join(aligned(trial_table(tuned.trials)) + [LIMIT_NOTE] * evaluator.labelled))
+    _sum_up(tuned, evaluator.days, began)
     if write:
         tell(f"Wrote {choice} to {target}.")
 
@@ -104,8 +104,8 @@ def _radii(listed: str | None) -> list[float]:
         radii = [float(radius) for radius in listed.split(",")] if listed else []
     except ValueError:
         radii = [0]
-    if len(radii) > _MOST_RADII or not all(1e-100 <= radius <= 1e100 for radius in radii):
-        raise ConfigError(f"--radii takes up to {_MOST_RADII} numbers above 0, as in 0.5,1,2")
+    if len(radii) > _MAX_RADII or not all(1e-100 <= radius <= 1e100 for radius in radii):
+        raise ConfigError(f"--radii takes up to {_MAX_RADII} numbers above 0, as in 0.5,1,2")
     return radii
 
 

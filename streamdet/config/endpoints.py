@@ -15,21 +15,21 @@ from streamdet.config.schema import Config
 from streamdet.config.units import rate_of
 from streamdet.core.errors import ConfigError, quote
 from streamdet.core.kafka import Connection
-from streamdet.sinks.spec import Sink
+from streamdet.sinks.spec import SinkConfig
 
-End = TypeVar("End", bound=Connection)
+Endpoint = TypeVar("Endpoint", bound=Connection)
 _TARGET_KEYS = {"file": "path", "kafka": "topic", "webhook": "url"}
 
 
-def with_ends(config: Config, folder: Path) -> Config:
+def with_endpoints(config: Config, folder: Path) -> Config:
     """With paths that start from `folder`, and Kafka sinks that default to the source's cluster."""
 
     def patterns(globs: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(str(Path(glob.escape(str(folder)), pattern)) for pattern in globs)
 
-    def located(end: End, *keys: str) -> End:
-        paths = {key: getattr(end, key) for key in ("ca_file", "cert_file", "key_file", *keys)}
-        return replace(end, **{key: str(folder / path) for key, path in paths.items() if path})
+    def located(endpoint: Endpoint, *keys: str) -> Endpoint:
+        paths = {key: getattr(endpoint, key) for key in ("ca_file", "cert_file", "key_file", *keys)}
+        return replace(endpoint, **{key: str(folder / path) for key, path in paths.items() if path})
 
     source = replace(located(config.source), paths=patterns(config.source.paths))
     cluster = {key: getattr(source, key) for key in Connection.__struct_fields__}
@@ -62,7 +62,7 @@ def with_ends(config: Config, folder: Path) -> Config:
     return replace(config, source=source, sinks=sinks, state=state)
 
 
-def _check_sink(sink: Sink) -> None:
+def _check_sink(sink: SinkConfig) -> None:
     for kind, key in _TARGET_KEYS.items():
         if (sink.type == kind) != bool(getattr(sink, key)):
             raise ConfigError(f'a sink has a {key} if, and only if, its type is "{kind}"')
@@ -83,19 +83,19 @@ def check_addresses(config: Config) -> None:
         )
     for url in filter(None, [source.schema_registry, *(sink.url for sink in config.sinks)]):
         try:
-            sound = (
+            valid = (
                 (parts := urlsplit(url)).scheme in ("http", "https")
                 and parts.hostname
                 and parts.port != 0
             )
         except ValueError:
-            sound = False
-        if not sound:  # not quoted, since it may hold a secret
+            valid = False
+        if not valid:  # not quoted, since it may hold a secret
             raise ConfigError("a URL must have the form http://host/... or https://host/...")
-    for end in (source, *config.sinks):
-        if bool(end.username) != bool(end.password):
+    for endpoint in (source, *config.sinks):
+        if bool(endpoint.username) != bool(endpoint.password):
             raise ConfigError("username and password go together")
-        for path in filter(None, [end.ca_file, end.cert_file, end.key_file]):
+        for path in filter(None, [endpoint.ca_file, endpoint.cert_file, endpoint.key_file]):
             if not os.path.isfile(path):
                 raise ConfigError(f"there is no file {path}")
     for sink in config.sinks:

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from streamdet.config.endpoints import check_addresses, with_ends
+from streamdet.config.endpoints import check_addresses, with_endpoints
 from streamdet.config.features import with_features
-from streamdet.config.schema import Config, Rule, spelt
+from streamdet.config.schema import Condition, Config, value_text
 from streamdet.core.errors import ConfigError, quote, suggest
 from streamdet.core.masking import mask_cards
 
@@ -48,7 +48,7 @@ def parse_config(tables: dict[str, Any], folder: Path = Path(), connecting: bool
         config = msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
         raise ConfigError(_in_toml_words(str(error))) from None
-    config = with_ends(with_features(config), folder)
+    config = with_endpoints(with_features(config), folder)
     _check_control(config)
     _check_window(config)
     return config
@@ -111,13 +111,13 @@ def _check_control(config: Config) -> None:
         raise ConfigError("alerts.cooldown needs fields.entity and fields.time")
     if config.metrics.groups and not config.window.grouped:
         raise ConfigError("metrics.groups lists values of window.by, which is not set")
-    for name, rule in config.rules.items():
-        if rule == Rule():
+    for name, condition in config.conditions.items():
+        if condition == Condition():
             raise ConfigError(f"filter.{name} needs in, not_in, min or max")
     for mute in config.mutes:
         if (mute.field or fields.entity) not in fields.shown:
             raise ConfigError("mute.field must be fields.entity or one of fields.keep")
-        value = spelt(mute.value)
+        value = value_text(mute.value)
         if fields.mask and mute.field not in (None, fields.entity) and mask_cards(value) != value:
             raise ConfigError(
                 "only the entity can be muted by a whole card number; for another field, write "

@@ -9,18 +9,18 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from streamdet.config.units import MAX_RECORDS, Span, parse_memory, parse_span
-from streamdet.core.batch import DAY, Layout
+from streamdet.core.batch import DAY, InputSchema
 from streamdet.core.formats import Decimal, TimeFormat
 from streamdet.features.spec import Feature
-from streamdet.sinks.spec import Sink
-from streamdet.sources.spec import Source, parse_time
+from streamdet.sinks.spec import SinkConfig
+from streamdet.sources.spec import SourceConfig, parse_time
 
 Count = Annotated[int, Meta(ge=1, le=MAX_RECORDS)]
 Value = str | int | bool
 _USUAL_WARMUP = 10_000
 
 
-def spelt(value: Value) -> str:
+def value_text(value: Value) -> str:
     """As a record's text would have it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -107,7 +107,7 @@ class Lof(Table, frozen=True):
     duplicates: Literal["distinct", "textbook"] = "distinct"
 
 
-class Auditing(Table, frozen=True):
+class AuditSettings(Table, frozen=True):
     every: int | str | None = None
     memory: str = "64MB"
 
@@ -121,7 +121,7 @@ class Auditing(Table, frozen=True):
         return parse_memory("audit.memory", self.memory)
 
 
-class Rule(Table, frozen=True):
+class Condition(Table, frozen=True):
     """What one field must be for its record to be judged."""
 
     among: tuple[Value, ...] | None = field(default=None, name="in")
@@ -179,17 +179,17 @@ class Config(Table, frozen=True):
     features: dict[str, Feature]
     distance: Distance | None = None
     lof: Lof | None = None
-    audit: Auditing | None = None
-    source: Source = Source()
+    audit: AuditSettings | None = None
+    source: SourceConfig = SourceConfig()
     fields: Fields = Fields()
     window: Window = Window()
-    filter: dict[str, Rule | Value | tuple[Value, ...]] = {}
+    filter: dict[str, Condition | Value | tuple[Value, ...]] = {}
     dedupe: Dedupe | None = None
     alerts: Alerts = Alerts()
     mutes: tuple[Mute, ...] = field(default=(), name="mute")
     history: History = History()
     metrics: Metrics = Metrics()
-    sinks: tuple[Sink, ...] = field(default=(), name="sink")
+    sinks: tuple[SinkConfig, ...] = field(default=(), name="sink")
     state: State = State()
     http: Http = Http()
 
@@ -218,12 +218,12 @@ class Config(Table, frozen=True):
         }
 
     @property
-    def rules(self) -> dict[str, Rule]:
+    def conditions(self) -> dict[str, Condition]:
         return {
-            name: rule
-            if isinstance(rule, Rule)
-            else Rule(rule if isinstance(rule, tuple) else (rule,))
-            for name, rule in self.filter.items()
+            name: condition
+            if isinstance(condition, Condition)
+            else Condition(condition if isinstance(condition, tuple) else (condition,))
+            for name, condition in self.filter.items()
         }
 
     @property
@@ -238,17 +238,25 @@ class Config(Table, frozen=True):
     @property
     def text_fields(self) -> tuple[str, ...]:
         """All but the id."""
-        listed = (n for n, rule in self.rules.items() if (rule.among, rule.not_in) != (None, None))
+        listed = (
+            n
+            for n, condition in self.conditions.items()
+            if (condition.among, condition.not_in) != (None, None)
+        )
         return _names([*self.fields.shown, *self.history_fields, self.window.by, *listed])
 
     @property
-    def layout(self) -> Layout:
+    def input_schema(self) -> InputSchema:
         features, fields = self.features.values(), self.fields
         needed = _names(feature.number for feature in features)
-        bounded = (n for n, rule in self.rules.items() if (rule.min, rule.max) != (None, None))
+        bounded = (
+            n
+            for n, condition in self.conditions.items()
+            if (condition.min, condition.max) != (None, None)
+        )
         places = (name for feature in features for name in feature.speed or ())
         numbers = _names([*needed, *places, *bounded])
-        return Layout(
+        return InputSchema(
             numbers=numbers,
             texts=_names([fields.id, *self.text_fields]),
             time=fields.time,

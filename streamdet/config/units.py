@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from streamdet.core.batch import DAY, SECOND
 from streamdet.core.errors import ConfigError, quote
-from streamdet.sinks.spec import Sink
+from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Rate
 
 MAX_RECORDS = 1_000_000_000
-LEAST_MEMORY = 1 << 20
+MIN_MEMORY = 1 << 20
 _MAX_DAYS = 36_500
 _UNITS = {"ms": 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
 _TERM = re.compile(r" *([0-9]{1,12}(?:\.[0-9]{1,9})?) *(ms|[smhdw]) *")
@@ -46,8 +46,8 @@ def parse_memory(key: str, text: str) -> int:
     if not parts:
         raise ConfigError(f"{key} cannot be {quote(text)}; write a size such as 64MB or 2GB")
     size = int(Fraction(parts[1]) * 1024 ** " kmgt".index(parts[2] or " "))
-    if size < LEAST_MEMORY:
-        raise ConfigError(f"{key} {text} is too small; give at least {size_text(LEAST_MEMORY)}")
+    if size < MIN_MEMORY:
+        raise ConfigError(f"{key} {text} is too small; give at least {size_text(MIN_MEMORY)}")
     return size
 
 
@@ -56,7 +56,7 @@ def size_text(size: float) -> str:
     return f"{math.ceil(size / 2**20)}MB" if size < 2**33 else f"{math.ceil(size / 2**30)}GB"
 
 
-def rate_of(sink: Sink) -> Rate | None:
+def rate_of(sink: SinkConfig) -> Rate | None:
     """Webhooks often page people, so theirs is limited unless the config says otherwise."""
     text = sink.max_rate or ("60/m" if sink.type == "webhook" else "none")
     if text == "none":

@@ -20,7 +20,7 @@ dir = "state"
 """
 
 
-def default_settings(roles: Roles, spelling: Mapping[str, str]) -> str:
+def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
     """`spelling` has any more keys for `[fields]`."""
     amount = f"field = {_toml(roles.amount.column)}, abs = true"
     lines = [
@@ -30,7 +30,7 @@ def default_settings(roles: Roles, spelling: Mapping[str, str]) -> str:
         *_chosen("entity", roles.entity),
         *[_line("keep", roles.keep, "copied into alerts; no other field is read")]
         * bool(roles.keep),
-        *(_line(key, value) for key, value in spelling.items()),
+        *(_line(key, value) for key, value in formats.items()),
         "\n[features]               # scales are learnt in the warm-up; abs lets refunds pass",
         f"amount = {{ {amount} }}",
         *[f'versus_card = {{ {amount}, ratio_to = "mean" }}'] * bool(roles.entity),
@@ -53,7 +53,7 @@ def default_settings(roles: Roles, spelling: Mapping[str, str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def with_ends(settings: str, source: Mapping[str, Any]) -> str:
+def with_endpoints(settings: str, source: Mapping[str, Any]) -> str:
     """A config that `run` can use too."""
     keys = (_line(key, value) for key, value in source.items() if value)
     return "\n".join(["[source]", *keys, "", settings]) + _ENDS

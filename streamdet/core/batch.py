@@ -18,7 +18,7 @@ _MAX_TEXT_LENGTH = 1000  # so that no event is too large for a sink
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputSchema:
     """The fields that a config names. As a rule, no other field is decoded."""
 
     numbers: tuple[str, ...]
@@ -42,10 +42,10 @@ class Layout:
     def needed(self) -> list[str]:
         return [name for name in self.names if name not in self.dispensable]
 
-    def with_label(self, label: str | None) -> Layout:
+    def with_label(self, label: str | None) -> InputSchema:
         return replace(self, extras=(label,)) if label else self
 
-    def settled(self) -> Layout:
+    def with_default_formats(self) -> InputSchema:
         """For a live source, which cannot look ahead to learn how its values are written."""
         return replace(
             self, time_format=self.time_format or "iso8601", decimal=self.decimal or "plain"

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from streamdet.core.arrays import Ints
 
-_LONGEST_SHARES = 64  # a part is no longer than this many least shares, so that Ctrl-C is heard
+_MAX_SHARES = 64  # a part is no longer than this many least shares, so that Ctrl-C is heard
 
 
 def core_count() -> int:
@@ -33,7 +33,7 @@ def on_all_cores[Items: (Ints, range)](
         work(items)
         return
     threads = min(core_count(), shares)
-    count = min(2 * shares, max(6 * threads, 2 * shares // _LONGEST_SHARES))
+    count = min(2 * shares, max(6 * threads, 2 * shares // _MAX_SHARES))
     # Parts get smaller, so that the threads end together.
     ends = {len(items) - len(items) * left**2 // count**2 for left in range(count + 1)}
     parts = iter(list(pairwise(sorted(ends))))

@@ -128,9 +128,9 @@ class Storm(Struct, tag="storm", gc=False):
 Event = Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Storm
 
 
-class Raised(NamedTuple):
+class Emitted(NamedTuple):
     order: int  # the record that caused it: its number in a group, or its row in a batch
-    stamp: int  # stream time at that record
+    stream_time: int  # stream time at that record
     event: Event
     entity: str = ""  # an alert's, as its key in hex
     resolution: int = 0  # of stream time until then: a day if times have no time of day

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _ALIGNMENT = 32  # kernels read columns in vectors, which start at multiples of this
-_LEAST_SPARE = 2048
+_MIN_SPARE = 2048
 
 
 class Ring:
@@ -46,7 +46,7 @@ class Ring:
         """The next base and capacity."""
         base = min(keep_from, self.end) // _ALIGNMENT * _ALIGNMENT
         needed = self.end - base + incoming + _ALIGNMENT
-        spare, capacity = max(needed // 4, _LEAST_SPARE), len(self.columns[0])
+        spare, capacity = max(needed // 4, _MIN_SPARE), len(self.columns[0])
         suits = needed + spare // 2 <= capacity <= needed + spare + max(spare // 4, 1 << 15)
         return base, capacity if suits else needed + spare
 

@@ -9,11 +9,11 @@ from streamdet.core.jit import kernel
 from streamdet.core.ring import Ring
 
 MAX_WINDOW = 2**31 - 1
-_NO_STAMPS = np.empty(0)
+_NO_TIMES = np.empty(0)
 
 
 class Limits(NamedTuple):
-    """Durations are in the unit of the stamps, and 0 where they do not apply."""
+    """Durations are in the unit of the times, and 0 where they do not apply."""
 
     max_records: int
     min_records: int = 0
@@ -22,59 +22,59 @@ class Limits(NamedTuple):
     delay_duration: float = 0.0
 
 
-class Extent:
+class WindowRange:
     """Follows the window's range as records arrive, wait out their delay, join and expire."""
 
     def __init__(self, limits: Limits, first: int = 0) -> None:
         self.limits = limits
         self.timed = limits.duration > 0 or limits.delay_duration > 0
         self.start = self.end = self.arrived = first
-        self._stamps = Ring(np.empty(0), first=first)
+        self._times = Ring(np.empty(0), first=first)
 
-    def advance(self, count: int, stamps: Floats | None) -> None:
+    def skip(self, count: int, times: Floats | None) -> None:
         """Take in `count` records."""
         if self.timed:
-            self.trace(count, stamps)
+            self.advance(count, times)
         else:
             self.arrived += count
             waiting = min(self.limits.delay_records, self.limits.max_records)
             self.end = max(self.end, self.arrived - waiting)
             self.start = max(0, self.end - self.limits.max_records)
 
-    def trace(self, count: int, stamps: Floats | None, *, delayed: bool = True) -> Ints:
+    def advance(self, count: int, times: Floats | None, *, delayed: bool = True) -> Ints:
         """Take in `count` records; return the (start, end) that each one's arrival leads to."""
-        held = _NO_STAMPS
+        held = _NO_TIMES
         if self.timed:
-            assert stamps is not None
-            self._stamps.append(stamps, self.start)
-            held = self._stamps.columns[0]
+            assert times is not None
+            self._times.append(times, self.start)
+            held = self._times.columns[0]
         limits = self.limits if delayed else Limits(*self.limits[:3])
         ranges = np.empty((count, 2), np.int64)
-        self.start, self.end = _trace(
-            *limits, held, self._stamps.base, self.arrived, self.start, self.end, ranges
+        self.start, self.end = _advance(
+            *limits, held, self._times.base, self.arrived, self.start, self.end, ranges
         )
         self.arrived += count
         return ranges
 
-    def restore(self, stamps: Floats, start: int, end: int) -> None:
+    def restore(self, times: Floats, start: int, end: int) -> None:
         """Take in stored records, whose window was [start, end)."""
-        self._stamps.append(stamps, self.start)
-        self.start, self.end, self.arrived = start, end, self.arrived + len(stamps)
+        self._times.append(times, self.start)
+        self.start, self.end, self.arrived = start, end, self.arrived + len(times)
 
-    def lower_stamps(self, latest: float) -> None:
+    def lower_times(self, latest: float) -> None:
         """Stream time has gone back to `latest`."""
-        stamps = self._stamps.columns[0]
-        np.minimum(stamps, latest, out=stamps)
+        times = self._times.columns[0]
+        np.minimum(times, latest, out=times)
 
 
 @kernel
-def _trace(
+def _advance(
     max_records: int,
     min_records: int,
     duration: float,
     delay_records: int,
     delay_duration: float,
-    stamps: Floats,
+    times: Floats,
     base: int,
     arrived: int,
     start: int,
@@ -86,14 +86,14 @@ def _trace(
         arrived += 1
         end = max(end, arrived - most_waiting)
         if delay_duration > 0:
-            now = stamps[arrived - 1 - base]
-            while now - stamps[end - base] >= delay_duration:
+            now = times[arrived - 1 - base]
+            while now - times[end - base] >= delay_duration:
                 end += 1
         start = max(start, end - max_records)
         if duration > 0:
             while (
                 end - start > min_records
-                and stamps[end - 1 - base] - stamps[start - base] >= duration
+                and times[end - 1 - base] - times[start - base] >= duration
             ):
                 start += 1
         ranges[index, 0] = start

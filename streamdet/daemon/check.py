@@ -14,15 +14,15 @@ from streamdet.core.errors import StreamdetError
 from streamdet.daemon.http.server import listen
 from streamdet.daemon.inputs import open_source
 from streamdet.daemon.open_files import check_file_limit, raise_file_limit
-from streamdet.daemon.partitions import Lanes
+from streamdet.daemon.partitions import Partitions
 from streamdet.daemon.priming import history_paths
 from streamdet.daemon.status import Status
-from streamdet.sinks.base import SendError, open_outlet
+from streamdet.sinks.base import SendError, open_sink
 from streamdet.sources.files.listing import fixed_folder, folder_problem
 from streamdet.sources.files.reader import Files
 from streamdet.storage.database import StateInUse
 
-_PATIENCE_SECONDS, _QUIET_SECONDS = 12, 1.5
+_TIMEOUT_SECONDS, _QUIET_SECONDS = 12, 1.5
 
 
 def check(config: Config) -> Iterator[str]:
@@ -31,14 +31,14 @@ def check(config: Config) -> Iterator[str]:
     raise_file_limit()
     positions = None
     try:
-        with closing(Lanes(config, upgrade=False)) as lanes:
-            lanes.lock()
-            lanes.restore()
-            status = Status(lanes)
+        with closing(Partitions(config, upgrade=False)) as partitions:
+            partitions.lock()
+            partitions.restore()
+            status = Status(partitions)
             status.publish()
-            positions = lanes.positions()
+            positions = partitions.positions()
             for path in [] if status.groups else history_paths(config):
-                next(iter(Files([path], config.layout, config.source.encoding)), None)
+                next(iter(Files([path], config.input_schema, config.source.encoding)), None)
             yield f"state: ok, {status.stage}"
         if address := listen_address(config.http.listen):
             listen(address).close()
@@ -48,8 +48,8 @@ def check(config: Config) -> Iterator[str]:
     yield f"source: {_check_source(config, positions)}"
     for sink in config.sinks:
         try:
-            with closing(open_outlet(sink)) as outlet:
-                outlet.check()
+            with closing(open_sink(sink)) as opened:
+                opened.check()
         except (SendError, OSError) as error:
             raise StreamdetError(f"the {sink.type} sink cannot be written: {error}") from None
         yield f"{sink.type} sink: ok"
@@ -69,11 +69,11 @@ def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
         sampling, resuming = config, positions
     with open_source(sampling, resuming) as source:
         began = time.monotonic()
-        while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
+        while (waited := time.monotonic() - began) < _TIMEOUT_SECONDS:
             batch = (polled := source.poll(0.2)) and polled.batch
             check_file_limit(config, source.health.partitions)
             if batch is not None and len(batch):
-                for field in batch.blank_fields(config.layout.keys):
+                for field in batch.blank_fields(config.input_schema.keys):
                     raise StreamdetError(f"none of the first records has the field {field!r}")
                 read = len(batch) + len(batch.rejected)
                 return f"ok, {len(batch):,} of the first {read:,} records can be read"

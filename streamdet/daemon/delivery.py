@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from streamdet.config.schema import Config
 from streamdet.config.units import rate_of
 from streamdet.core.errors import StreamdetError
-from streamdet.sinks.base import Mark, SendError, Sent, open_outlet
-from streamdet.sinks.spec import Sink
+from streamdet.sinks.base import Mark, SendError, Sent, open_sink
+from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Allowance, fold, storm_entries
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Entry, Journal, SetAside
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.1, 30.0
-_LONGEST_STORM_SECONDS = 60
+_FIRST_WAIT, _MAX_WAIT = 0.1, 30.0
+_MAX_STORM_SECONDS = 60
 _SLACK_SECONDS = 2
 _UNSAVED_EVENTS = 1000  # that a sink may pass over before its cursor is saved
 
@@ -35,16 +35,16 @@ class Cursor(Struct, frozen=True):
     refused_in_a_row: int = 0
 
 
-class Courier:
+class SinkWorker:
     def __init__(
-        self, name: str, sink: Sink, cursor: Cursor, database: Database, max_set_aside: int
+        self, name: str, sink: SinkConfig, cursor: Cursor, database: Database, max_set_aside: int
     ) -> None:
-        self.name, self.sink, self.cursor = name, sink, cursor
+        self.name, self.config, self.cursor = name, sink, cursor
         self.errors = 0
         self.problem: str | None = None
         self.wake = threading.Event()
         self._database, self._journal = database, Journal(database)
-        self._outlet, self._rate = open_outlet(sink), rate_of(sink)
+        self._sink, self._rate = open_sink(sink), rate_of(sink)
         self.saved_number, self._storm_since = cursor.number, time.monotonic()
         self._set_aside, self._max_set_aside = SetAside(database, sink.identity), max_set_aside
         self.set_aside_count = self._set_aside.count()
@@ -58,7 +58,7 @@ class Courier:
     def is_stuck(self) -> bool:
         """Whether a send has outlasted the sink's timeout, as when nobody reads a pipe."""
         since = self._sending_since
-        return since is not None and time.monotonic() - since > self.sink.timeout + _SLACK_SECONDS
+        return since is not None and time.monotonic() - since > self.config.timeout + _SLACK_SECONDS
 
     def retry_set_aside(self) -> None:
         self._retry_asked = True
@@ -93,14 +93,14 @@ class Courier:
                 pause = max(wait, getattr(error, "retry_after", 0))
                 log.warning("sink %s: %s; trying again in %.1f s", self.name, self.problem, pause)
                 self._stopped.wait(pause)
-                wait = min(2 * wait, _LONGEST_WAIT)
+                wait = min(2 * wait, _MAX_WAIT)
                 continue
             wait, self.problem = _FIRST_WAIT, None
             if not busy:
                 if finishing:
                     break
                 self.wake.wait(1)
-        self._outlet.close()
+        self._sink.close()
 
     def _step(self, finishing: bool) -> bool:
         """Send the next events, if there are any."""
@@ -112,7 +112,7 @@ class Courier:
             used = replace(cursor.allowance, storm=None)
         else:
             entries, number = self._journal.read(
-                cursor.number, self.sink.events, self._outlet.batch_size
+                cursor.number, self.config.events, self._sink.batch_size
             )
             sending, used = fold(entries, self._rate, cursor.allowance)
             if number == cursor.number:
@@ -141,7 +141,7 @@ class Courier:
             self._to_retry = range(0)
             return False
         number, entries = found
-        wanted = [entry for entry in entries if entry.type in (*self.sink.events, "storm")]
+        wanted = [entry for entry in entries if entry.type in (*self.config.events, "storm")]
         sent = self._send(wanted, lambda early: None)
         self._to_retry = range(number + 1, self._to_retry.stop)
         if not sent.refused and not self._stopped.is_set():
@@ -153,7 +153,7 @@ class Courier:
     def _send(self, entries: Sequence[Entry], remember: Callable[[Mark], None]) -> Sent:
         self._sending_since = time.monotonic()
         try:
-            sent = self._outlet.send(entries, self.cursor.mark, remember)
+            sent = self._sink.send(entries, self.cursor.mark, remember)
         finally:
             self._sending_since = None
         for index, why in sent.refused.items():
@@ -163,14 +163,14 @@ class Courier:
     def _storm_is_old(self) -> bool:
         """Stream time may stand still, and the storm must still be told."""
         period = self._rate.microseconds / 1e6 if self._rate else 0
-        return time.monotonic() - self._storm_since > min(period, _LONGEST_STORM_SECONDS)
+        return time.monotonic() - self._storm_since > min(period, _MAX_STORM_SECONDS)
 
     def _save(self, cursor: Cursor, refused: Sequence[Entry] = ()) -> None:
         if self._stopped.is_set():  # by then another courier may own the cursor
             return
         count = self.set_aside_count + len(refused)
         with self._database.transaction():
-            self._database.save("sink", {self.sink.identity: cursor})
+            self._database.save("sink", {self.config.identity: cursor})
             self._set_aside.add(refused)
             if count > self._max_set_aside:
                 log.error("sink %s: state.max_backlog is reached; dropping old refusals", self.name)
@@ -179,7 +179,7 @@ class Courier:
         self.set_aside_count = min(count, self._max_set_aside)
 
 
-def start_couriers(config: Config, database: Database) -> list[Courier]:
+def start_sink_workers(config: Config, database: Database) -> list[SinkWorker]:
     """A new sink starts at the journal's end, or where a sink that it replaces left off."""
     sinks = config.sinks
     saved = msgspec.convert(database.load("sink"), dict[str, Cursor], str_keys=True)
@@ -205,14 +205,14 @@ def start_couriers(config: Config, database: Database) -> list[Courier]:
             SetAside(database, old).drop_oldest(refused[old])
     named = zip(config.sink_names, sinks, strict=True)
     return [
-        Courier(name, sink, cursors[sink.identity], database, config.state.max_backlog)
+        SinkWorker(name, sink, cursors[sink.identity], database, config.state.max_backlog)
         for name, sink in named
     ]
 
 
-def stop_couriers(couriers: Sequence[Courier], seconds: float) -> None:
+def stop_sink_workers(sink_workers: Sequence[SinkWorker], seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    for courier in couriers:
-        courier.finish()
-    for courier in couriers:
-        courier.stop(deadline)
+    for worker in sink_workers:
+        worker.finish()
+    for worker in sink_workers:
+        worker.stop(deadline)

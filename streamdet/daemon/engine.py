@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
-from streamdet.core.events import DeadLetter, Drift, Raised, Reject, event_type, rejects_of
+from streamdet.core.events import DeadLetter, Drift, Emitted, Reject, event_type, rejects_of
 from streamdet.core.masking import mask_unparsed
 from streamdet.daemon.priming import history_batches
 from streamdet.daemon.worker import Worker
@@ -16,9 +16,9 @@ from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal, entries_of
 
-ALWAYS_RAISED = ("alert", "window", "drift")  # the metrics need these
+ALWAYS_EMITTED = ("alert", "window", "drift")  # the metrics need these
 _ALWAYS_JOURNALLED = ("alert", "suppressed")  # `explain` needs these
-_MOST_DEAD_LETTER_BYTES = 500_000  # in base64 it still fits a Kafka message
+_MAX_DEAD_LETTER_BYTES = 500_000  # in base64 it still fits a Kafka message
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Engine:
     def __init__(self, config: Config, database: Database) -> None:
         self.config, self.database = config, database
         self._checkpoint, self.journal = Checkpoint(database), Journal(database)
-        self.pipeline = self._checkpoint.restore(config, ALWAYS_RAISED, deferred=True)
+        self.pipeline = self._checkpoint.restore(config, ALWAYS_EMITTED, deferred=True)
         self._journalled = {*_ALWAYS_JOURNALLED, *(k for sink in config.sinks for k in sink.events)}
         self.journal_end = self.journal.end()
         self.committed_at = time.time()
@@ -67,27 +67,27 @@ class Engine:
         Every sink has had the journal's events up to number `delivered`.
         """
         config, pipeline = self.config, self.pipeline
-        raised = self._left_over()
+        emitted = self._left_over()
         if polled.batch is not None:
-            raised += pipeline.process(polled.batch)
-        for drift in (each.event for each in raised if isinstance(each.event, Drift)):
+            emitted += pipeline.process(polled.batch)
+        for drift in (each.event for each in emitted if isinstance(each.event, Drift)):
             log.warning("%s%s", f"{drift.group}: " * bool(drift.group), drift.summary)
         if "dead_letter" in self._journalled and polled.batch is not None:
-            raised += self._dead_letters(polled.batch, polled)
+            emitted += self._dead_letters(polled.batch, polled)
         for group, late in (*self._lof.collect(), *self._audit.collect()):
-            raised += pipeline.settle(group, late)
-        raised = [each for each in raised if event_type(each.event) in self._journalled]
+            emitted += pipeline.settle(group, late)
+        emitted = [each for each in emitted if event_type(each.event) in self._journalled]
         touched = set(pipeline.touched)
         with self.database.transaction():
             self._checkpoint.save(pipeline)
             self.database.save("position", polled.positions)
-            if raised:
+            if emitted:
                 self.journal.append(
-                    entries_of(raised, config.fields.entity, bool(config.fields.time))
+                    entries_of(emitted, config.fields.entity, bool(config.fields.time))
                 )
                 retained = self.journal_end - config.state.retain_events
                 self.journal.drop_through(min(delivered, retained))
-        self.journal_end += len(raised)
+        self.journal_end += len(emitted)
         self.committed_at = time.time()
         self.changed |= touched
         self._hand_out_chores(touched)
@@ -102,21 +102,21 @@ class Engine:
                 auditor.folder = str(self.database.folder)
                 self._audit.attend(group, auditor)
 
-    def _left_over(self) -> list[Raised]:
-        slides: list[tuple[Group, Raised]] = self._checkpoint.unfinished
+    def _left_over(self) -> list[Emitted]:
+        slides: list[tuple[Group, Emitted]] = self._checkpoint.unfinished
         if slides:
             log.warning("LOF was turned off with %d slides not yet scored", len(slides))
             self._checkpoint.unfinished = []
         return [each for group, slide in slides for each in self.pipeline.settle(group, [slide])]
 
-    def _dead_letters(self, batch: Batch, polled: Polled) -> list[Raised]:
+    def _dead_letters(self, batch: Batch, polled: Polled) -> list[Emitted]:
         def letter(reject: Reject, message: bytes) -> DeadLetter:
-            limit = _MOST_DEAD_LETTER_BYTES
+            limit = _MAX_DEAD_LETTER_BYTES
             message = mask_unparsed(message, limit) if self.config.fields.mask else message[:limit]
             return DeadLetter(reject.source, reject.reason, message)
 
         return [
-            Raised(0, 0, each)
+            Emitted(0, 0, each)
             for each in map(letter, rejects_of(batch), polled.messages, strict=False)
         ]
 

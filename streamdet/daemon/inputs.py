@@ -24,11 +24,11 @@ def check_source(config: Config) -> None:
 
 @contextmanager
 def open_source(config: Config, positions: Mapping[str, Any]) -> Iterator[LiveSource]:
-    source, layout = config.source, config.layout.settled()
+    source, schema = config.source, config.input_schema.with_default_formats()
     if source.paths:
         from streamdet.sources.files.follow import FileSource
 
-        with closing(FileSource(source.paths, layout, source.encoding, positions)) as files:
+        with closing(FileSource(source.paths, schema, source.encoding, positions)) as files:
             yield files
         return
 
@@ -45,7 +45,7 @@ def open_source(config: Config, positions: Mapping[str, Any]) -> Iterator[LiveSo
         watch.close()
 
     thread = threading.Thread(target=keep_watch, name="streamdet topic watch", daemon=True)
-    with closing(KafkaSource(source, watch, layout, positions)) as topic:
+    with closing(KafkaSource(source, watch, schema, positions)) as topic:
         thread.start()
         try:
             yield topic

@@ -9,14 +9,14 @@ from contextlib import ExitStack, closing
 
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, StreamdetError
-from streamdet.daemon.engine import ALWAYS_RAISED
+from streamdet.daemon.engine import ALWAYS_EMITTED
 from streamdet.daemon.http.server import serving
 from streamdet.daemon.inputs import open_source
 from streamdet.daemon.open_files import raise_file_limit
-from streamdet.daemon.partitions import DRAIN_SECONDS, Lanes
+from streamdet.daemon.partitions import DRAIN_SECONDS, Partitions
 from streamdet.daemon.signals import Signals
 from streamdet.daemon.status import Status
-from streamdet.pipeline.precompile import rehearse
+from streamdet.pipeline.precompile import precompile
 from streamdet.sources.live import LiveSource
 
 _POLL_SECONDS = 0.2
@@ -30,19 +30,19 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
     sys.setswitchinterval(0.001)  # so that a sink or the Kafka client gets its turn soon
     raise_file_limit()
     with ExitStack() as stack:
-        lanes = stack.enter_context(closing(Lanes(config)))
-        lanes.lock()
-        status = Status(lanes)
+        partitions = stack.enter_context(closing(Partitions(config)))
+        partitions.lock()
+        status = Status(partitions)
         threading.excepthook = status.note_death
         stack.enter_context(serving(config.http, status))
-        lanes.restore()
-        rehearse(config, ALWAYS_RAISED)
-        for lane in lanes:
-            lane.engine.prime()
-        source = stack.enter_context(open_source(config, lanes.positions()))
+        partitions.restore()
+        precompile(config, ALWAYS_EMITTED)
+        for partition in partitions:
+            partition.engine.prime()
+        source = stack.enter_context(open_source(config, partitions.positions()))
         status.source = source.health
-        for lane in lanes:
-            lane.start_sending()
+        for partition in partitions:
+            partition.start_sending()
         if not config.sinks:
             log.warning("the config has no [[sink]], so alerts reach only the journal and metrics")
         status.publish()
@@ -50,22 +50,22 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
         while not signals.stop:
             if signals.reload:
                 signals.reload = False
-                _reload(lanes, reread, status)
-            paused = status.backlog_full or lanes.waiting_slides >= _MAX_WAITING_SLIDES
-            _advance(lanes, None if paused else source, status)
+                _reload(partitions, reread, status)
+            paused = status.backlog_full or partitions.waiting_slides >= _MAX_WAITING_SLIDES
+            _advance(partitions, None if paused else source, status)
         log.info("stopping: %s records read", f"{status.counts.read:,}")
         deadline = time.monotonic() + DRAIN_SECONDS
-        while lanes.waiting_slides and time.monotonic() < deadline:
-            _advance(lanes, None, status)
+        while partitions.waiting_slides and time.monotonic() < deadline:
+            _advance(partitions, None, status)
 
 
-def _advance(lanes: Lanes, source: LiveSource | None, status: Status) -> None:
-    wait = _LOF_POLL_SECONDS if lanes.waiting_slides else _POLL_SECONDS
+def _advance(partitions: Partitions, source: LiveSource | None, status: Status) -> None:
+    wait = _LOF_POLL_SECONDS if partitions.waiting_slides else _POLL_SECONDS
     if not source:
         time.sleep(wait)
     polled = source.poll(wait) if source else None
     began = time.monotonic()
-    lanes.commit(polled)
+    partitions.commit(polled)
     seconds = time.monotonic() - began
     status.publish()
     if source and polled:
@@ -73,19 +73,19 @@ def _advance(lanes: Lanes, source: LiveSource | None, status: Status) -> None:
         status.note_batch(polled, seconds)
 
 
-def _reload(lanes: Lanes, reread: Callable[[], Config], status: Status) -> None:
+def _reload(partitions: Partitions, reread: Callable[[], Config], status: Status) -> None:
     try:
-        config, old = reread(), lanes.config
+        config, old = reread(), partitions.config
         for table in ("source", "fields", "http"):
             if getattr(config, table) != getattr(old, table):
                 raise ConfigError(f"a change to [{table}] needs a restart")
         if (config.state.dir, config.window.scope) != (old.state.dir, old.window.scope):
             raise ConfigError("a change to state.dir or window.scope needs a restart")
-        if config.layout != old.layout:
+        if config.input_schema != old.input_schema:
             raise ConfigError(
                 "a change to the fields that features or the filter use needs a restart"
             )
-        lanes.reload(config)
+        partitions.reload(config)
     except (StreamdetError, OSError) as error:
         status.failed_reloads += 1
         log.error("kept the old config: %s", error)

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
-from streamdet.daemon.delivery import Courier, start_couriers, stop_couriers
+from streamdet.daemon.delivery import SinkWorker, start_sink_workers, stop_sink_workers
 from streamdet.daemon.engine import Engine
 from streamdet.daemon.open_files import check_file_limit
 from streamdet.sources.live import Polled
@@ -23,36 +23,38 @@ from streamdet.storage.record_log import remove_stray_pages
 DRAIN_SECONDS = 10
 
 
-class Lane:
+class Partition:
     def __init__(self, config: Config, database: Database) -> None:
         remove_stray_pages(database)
         self.engine = Engine(config, database)
-        self.couriers: list[Courier] = []
+        self.sink_workers: list[SinkWorker] = []
 
     def start_sending(self) -> None:
-        self.couriers = start_couriers(self.engine.config, self.engine.database)
+        self.sink_workers = start_sink_workers(self.engine.config, self.engine.database)
 
     def commit(self, polled: Polled) -> None:
         engine, end = self.engine, self.engine.journal_end
-        engine.commit(polled, min((courier.saved_number for courier in self.couriers), default=end))
-        for courier in self.couriers if engine.journal_end > end else ():
-            courier.wake.set()
+        engine.commit(
+            polled, min((worker.saved_number for worker in self.sink_workers), default=end)
+        )
+        for worker in self.sink_workers if engine.journal_end > end else ():
+            worker.wake.set()
 
 
-class Lanes:
+class Partitions:
     def __init__(self, config: Config, *, upgrade: bool = True) -> None:
         """Without `upgrade`, folders in an older format are left in it."""
         self.config, self._upgrade = config, upgrade
         self.rejects_in_a_row = 0  # a quiet partition's old ones do not count
-        self._lanes: dict[Path, Lane] = {}
+        self._partitions: dict[Path, Partition] = {}
         self._databases: dict[Path, Database] = {}
 
-    def __iter__(self) -> Iterator[Lane]:
-        return iter(list(self._lanes.values()))
+    def __iter__(self) -> Iterator[Partition]:
+        return iter(list(self._partitions.values()))
 
     @property
     def waiting_slides(self) -> int:
-        return sum(lane.engine.waiting_slides for lane in self)
+        return sum(partition.engine.waiting_slides for partition in self)
 
     def lock(self) -> None:
         """Take the folders that there are, which is quick."""
@@ -66,45 +68,46 @@ class Lanes:
             self._open(folder)
 
     def positions(self) -> dict[str, Any]:
-        stored = (lane.engine.database.load("position") for lane in self)
+        stored = (partition.engine.database.load("position") for partition in self)
         return {name: position for each in stored for name, position in each.items()}
 
     def commit(self, polled: Polled | None) -> None:
         """What was polled, and what the chores have ready."""
         parts = dict(self._split(polled)) if polled else {}
-        if new := parts.keys() - self._lanes.keys():
-            check_file_limit(self.config, len(self._lanes) + len(new))
+        if new := parts.keys() - self._partitions.keys():
+            check_file_limit(self.config, len(self._partitions) + len(new))
         for folder in new:
             self._open(folder).start_sending()
-        for folder, lane in self._lanes.items():
-            if folder in parts or lane.engine.has_results:
-                lane.commit(parts.get(folder) or Polled(None, {}))
-        fed = (self._lanes[folder] for folder, part in parts.items() if part.batch is not None)
-        runs = (lane.engine.pipeline.rejects_in_a_row for lane in fed)
+        for folder, partition in self._partitions.items():
+            if folder in parts or partition.engine.has_results:
+                partition.commit(parts.get(folder) or Polled(None, {}))
+        fed = (self._partitions[folder] for folder, part in parts.items() if part.batch is not None)
+        runs = (partition.engine.pipeline.rejects_in_a_row for partition in fed)
         self.rejects_in_a_row = min(runs, default=self.rejects_in_a_row)
 
     def reload(self, config: Config) -> None:
         """A restart from the last commit, so the two cannot differ. A failure changes nothing."""
         with ExitStack() as failed:
             engines = [
-                failed.enter_context(closing(Engine(config, lane.engine.database))) for lane in self
+                failed.enter_context(closing(Engine(config, partition.engine.database)))
+                for partition in self
             ]
             failed.pop_all()
         sinks_changed, self.config = config.sinks != self.config.sinks, config
-        for lane, engine in zip(self, engines, strict=True):
-            lane.engine.close()
-            lane.engine = engine
+        for partition, engine in zip(self, engines, strict=True):
+            partition.engine.close()
+            partition.engine = engine
         if sinks_changed:
             self._stop_sending()
-            for lane in self:
-                lane.start_sending()
+            for partition in self:
+                partition.start_sending()
         else:
-            for courier in (courier for lane in self for courier in lane.couriers):
-                courier.retry_set_aside()
+            for worker in (worker for partition in self for worker in partition.sink_workers):
+                worker.retry_set_aside()
 
     def close(self) -> None:
-        for lane in self:
-            lane.engine.close()
+        for partition in self:
+            partition.engine.close()
         self._stop_sending()
         for database in self._databases.values():
             database.close()
@@ -114,32 +117,34 @@ class Lanes:
             self._databases[folder] = Database(folder, upgrade=self._upgrade)
         return self._databases[folder]
 
-    def _open(self, folder: Path) -> Lane:
-        self._lanes[folder] = Lane(self.config, self._database(folder))
-        return self._lanes[folder]
+    def _open(self, folder: Path) -> Partition:
+        self._partitions[folder] = Partition(self.config, self._database(folder))
+        return self._partitions[folder]
 
     def _stop_sending(self) -> None:
-        stop_couriers([courier for lane in self for courier in lane.couriers], DRAIN_SECONDS)
+        stop_sink_workers(
+            [worker for partition in self for worker in partition.sink_workers], DRAIN_SECONDS
+        )
 
     def _split(self, polled: Polled) -> Iterator[tuple[Path, Polled]]:
         if self.config.window.scope != "partition":
             yield Path(self.config.state.dir), polled
             return
         for name, position in polled.positions.items():
-            partition = int(name.rpartition(":")[2])
+            number = int(name.rpartition(":")[2])
             part = Polled(None, {name: position})
             if polled.batch is not None:
-                batch, messages = _of_partition(polled.batch, polled, partition)
+                batch, messages = _of_partition(polled.batch, polled, number)
                 part = Polled(batch, part.positions, messages)
-            yield partition_folder(self.config, partition), part
+            yield partition_folder(self.config, number), part
 
 
-def _of_partition(batch: Batch, polled: Polled, partition: int) -> tuple[Batch, list[bytes]]:
-    rows = np.flatnonzero(batch.partitions() == partition)
+def _of_partition(batch: Batch, polled: Polled, number: int) -> tuple[Batch, list[bytes]]:
+    rows = np.flatnonzero(batch.partitions() == number)
     own = [
         (row._replace(before_row=int(np.searchsorted(rows, row.before_row))), message)
         for row, message in zip(batch.rejected, polled.messages, strict=True)
-        if batch.origins[row.origin].partition == partition
+        if batch.origins[row.origin].partition == number
     ]
     part = Batch(batch.columns.take(rows), batch.origins, [row for row, _ in own])
     return part, [message for _, message in own]

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 def history_batches(config: Config) -> Iterator[Batch]:
     with closing(TimeOrder()) as order:
-        for batch in Files(history_paths(config), config.layout, config.source.encoding):
+        for batch in Files(history_paths(config), config.input_schema, config.source.encoding):
             if batch.rejected:
                 count, reason = len(batch.rejected), batch.rejected[0].reason
                 log.warning("%d rows of history were left out: %s", count, reason)

@@ -13,9 +13,9 @@ from msgspec.structs import astuple, replace
 from prometheus_client import Histogram
 
 from streamdet.core.events import Audit
-from streamdet.daemon.partitions import Lanes
+from streamdet.daemon.partitions import Partitions
 from streamdet.pipeline.counts import Totals
-from streamdet.pipeline.stats import Standing, stage_of, standing_of
+from streamdet.pipeline.stats import GroupStats, stage_of, stats_of
 from streamdet.sources.live import Health, Polled
 
 _STUCK_SECONDS = 60
@@ -48,8 +48,8 @@ class SinkStatus(NamedTuple):
 class Status:
     """As of the last commit."""
 
-    def __init__(self, lanes: Lanes) -> None:
-        self.lanes, self.source = lanes, Health()
+    def __init__(self, partitions: Partitions) -> None:
+        self.partitions, self.source = partitions, Health()
         self.audit: Audit | None = None
         self.committed_at = time.time()
         self.failed_reloads = self.waiting_slides = 0
@@ -59,7 +59,7 @@ class Status:
             buckets=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
             registry=None,
         )
-        self._groups: dict[str, Standing] = {}
+        self._groups: dict[str, GroupStats] = {}
         self._counts: list[Totals] = []
         self._deaths: list[str] = []
         self._heard: float | None = None
@@ -67,7 +67,7 @@ class Status:
         self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
 
     @property
-    def groups(self) -> dict[str, Standing]:
+    def groups(self) -> dict[str, GroupStats]:
         return self._groups.copy()
 
     @property
@@ -76,42 +76,42 @@ class Status:
 
     @property
     def stage(self) -> str:
-        window = self.lanes.config.window
+        window = self.partitions.config.window
         return "starting" if self._heard is None else stage_of(self.groups.values(), window)
 
     @property
     def sinks(self) -> dict[str, SinkStatus]:
-        sinks = dict.fromkeys(self.lanes.config.sink_names, SinkStatus())
-        for lane in self.lanes:
-            for courier in lane.couriers:
+        sinks = dict.fromkeys(self.partitions.config.sink_names, SinkStatus())
+        for partition in self.partitions:
+            for worker in partition.sink_workers:
                 own = SinkStatus(
-                    backlog=max(0, lane.engine.journal_end - courier.cursor.number),
-                    errors=courier.errors,
-                    refused=courier.cursor.refused,
-                    set_aside=courier.set_aside_count,
-                    failing=bool(courier.problem),
-                    stuck=courier.is_stuck,
-                    refusing=courier.cursor.refused_in_a_row >= _REJECTS_IN_A_ROW,
+                    backlog=max(0, partition.engine.journal_end - worker.cursor.number),
+                    errors=worker.errors,
+                    refused=worker.cursor.refused,
+                    set_aside=worker.set_aside_count,
+                    failing=bool(worker.problem),
+                    stuck=worker.is_stuck,
+                    refusing=worker.cursor.refused_in_a_row >= _REJECTS_IN_A_ROW,
                 )
-                others = sinks.get(courier.name, SinkStatus())
-                sinks[courier.name] = SinkStatus(*map(add, others, own, strict=True))
+                others = sinks.get(worker.name, SinkStatus())
+                sinks[worker.name] = SinkStatus(*map(add, others, own, strict=True))
         return sinks
 
     @property
     def backlog_full(self) -> bool:
-        most = self.lanes.config.state.max_backlog
+        most = self.partitions.config.state.max_backlog
         return any(sink.backlog >= most for sink in self.sinks.values())
 
     def publish(self) -> None:
         """On the loop's thread, between commits."""
-        engines = [lane.engine for lane in self.lanes]
+        engines = [partition.engine for partition in self.partitions]
         for engine in engines:
             while engine.changed:
                 name = engine.changed.pop()
-                self._groups[name] = standing_of(engine.pipeline.groups[name])
+                self._groups[name] = stats_of(engine.pipeline.groups[name])
             self.committed_at = max(self.committed_at, engine.committed_at)
             self.audit, engine.pipeline.last_audit = engine.pipeline.last_audit or self.audit, None
-        self.waiting_slides = self.lanes.waiting_slides
+        self.waiting_slides = self.partitions.waiting_slides
         self._counts = [replace(engine.pipeline.counts) for engine in engines]
         self._heard = time.monotonic()
         while not self._questions.empty():
@@ -132,7 +132,7 @@ class Status:
             row = batch.rejected[0]
             place = batch.origins[row.origin].record_id(row.position)
             log.warning("rejected %d, the first at %s: %s", len(batch.rejected), place, row.reason)
-        blank = batch.blank_fields(self.lanes.config.history_fields)
+        blank = batch.blank_fields(self.partitions.config.history_fields)
         if blank and self._may_notice("blank"):
             log.warning("records without %r are judged without any history", blank[0])
         if self._may_notice("warm-up") and any(not group.judging for group in self.groups.values()):
@@ -155,7 +155,8 @@ class Status:
         checks = {
             "starting": self._heard is None,
             "the source cannot be read": bool(self.source.problems),
-            "recent records were all rejected": self.lanes.rejects_in_a_row >= _REJECTS_IN_A_ROW,
+            "recent records were all rejected": self.partitions.rejects_in_a_row
+            >= _REJECTS_IN_A_ROW,
             "a sink's backlog is full, so reading has paused": self.backlog_full,
             **{
                 f"the sink {name} is {sink.trouble}": sink.trouble

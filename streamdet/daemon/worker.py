@@ -5,7 +5,7 @@ from collections import deque
 from queue import SimpleQueue
 from typing import Any
 
-from streamdet.core.events import Raised
+from streamdet.core.events import Emitted
 from streamdet.pipeline.chores import Chore
 from streamdet.pipeline.group import Group
 
@@ -31,15 +31,15 @@ class Worker:
             self._queued.add(chore)
             self._queue.put(chore)
 
-    def collect(self) -> list[tuple[Group, list[Raised]]]:
+    def collect(self) -> list[tuple[Group, list[Emitted]]]:
         """The events of the steps finished so far, which the caller must now commit."""
-        raised = []
+        emitted = []
         while self._results:
             chore, result = self._results.popleft()
             if isinstance(result, Exception):
                 raise result
-            raised.append((self._owners[chore], chore.accept(result)))
-        return raised
+            emitted.append((self._owners[chore], chore.accept(result)))
+        return emitted
 
     def stop(self) -> None:
         self._stopped = True

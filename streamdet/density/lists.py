@@ -103,7 +103,7 @@ def kth_place(lists: Lists, slots: Floats | Int32s, length: int, at_zero: float)
 
 
 @inline
-def settle_size(lists: Lists, slot: int) -> bool:
+def update_size(lists: Lists, slot: int) -> bool:
     """Work out the k-distance and the neighbourhood from the list, if it reaches that far."""
     squares, length = lists.squares[slot], lists.counts[slot, LENGTH]
     place = kth_place(lists, lists.slots[slot], length, fact(lists, slot, WEIGHT) - 1)

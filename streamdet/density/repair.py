@@ -25,7 +25,7 @@ from streamdet.density.lists import (
     fact,
     offer,
     prefetch_list,
-    settle_size,
+    update_size,
     withdraw,
 )
 from streamdet.density.search import Scratch, copy_point, search_leaf
@@ -70,7 +70,7 @@ def repair(
             while shaken:
                 at, shaken = first_lane(shaken), shaken & (shaken - 1)
                 slot = natural(leaf * LANES + at)
-                if lists.counts[slot, SIZE] == UNLISTED or not settle_size(lists, slot):
+                if lists.counts[slot, SIZE] == UNLISTED or not update_size(lists, slot):
                     stale |= 1 << at
         if stale:
             search_leaf(tree, lists, leaf, stale, occupied, scratch)

@@ -31,7 +31,7 @@ from streamdet.density.lists import (
     Lists,
     fact,
     kth_place,
-    settle_size,
+    update_size,
 )
 from streamdet.density.tree import (
     AXIS,
@@ -191,4 +191,4 @@ def _keep_list(lists: Lists, slot: int, ranked: Floats, radius: float, at_zero: 
     if at_zero or k_square > radius:
         lists.facts[slot, K_SQUARE], lists.counts[slot, SIZE] = k_square, UNLISTED
     else:
-        settle_size(lists, slot)
+        update_size(lists, slot)

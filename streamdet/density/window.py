@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.points import as_points, as_times, whole_number, window_limits
-from streamdet.core.window_range import MAX_WINDOW, Extent
+from streamdet.core.window_range import MAX_WINDOW, WindowRange
 from streamdet.density.sliding import SlidingLof
 
 Duplicates = Literal["distinct", "textbook"]
@@ -55,8 +55,8 @@ class LofWindow:
     ) -> None:
         self._settings = _settings(neighbors, duplicates)
         self._top = whole_number("top", top, 1, MAX_WINDOW)
-        self._extent = Extent(window_limits(size, duration, 0, min_records, max_records))
-        if self._extent.limits.max_records <= neighbors:
+        self._range = WindowRange(window_limits(size, duration, 0, min_records, max_records))
+        if self._range.limits.max_records <= neighbors:
             raise ValueError(f"the window can never hold a record and its {neighbors} neighbours")
         self._lof: SlidingLof | None = None
         self._dimensions: int | None = None
@@ -64,7 +64,7 @@ class LofWindow:
         self._arrivals: list[Floats] = []  # since the last query
 
     def __len__(self) -> int:
-        return self._extent.end - self._extent.start
+        return self._range.end - self._range.start
 
     @property
     def pruned(self) -> float:
@@ -74,15 +74,15 @@ class LofWindow:
     def extend(self, points: ArrayLike, times: ArrayLike | None = None) -> None:
         """Append (n, d) `points` and expire the oldest. `times` are seconds that never fall."""
         array = as_points(points, self._dimensions)
-        stamps = as_times(times, len(array), self._latest) if self._extent.timed else None
+        seconds = as_times(times, len(array), self._latest) if self._range.timed else None
         if not len(array):
             return
         self._dimensions = array.shape[1]
         self._lof = self._lof or SlidingLof(*self._settings, self._dimensions)
-        self._latest = self._latest if stamps is None else stamps[-1]
-        self._extent.advance(len(array), stamps)
+        self._latest = self._latest if seconds is None else seconds[-1]
+        self._range.skip(len(array), seconds)
         self._arrivals.append(array.copy())
-        if self._extent.end - self._lof.locations.end > 2 * len(self) + 10_000:
+        if self._range.end - self._lof.locations.end > 2 * len(self) + 10_000:
             self._catch_up(self._lof)
 
     def top(self) -> tuple[Ints, Floats]:
@@ -97,7 +97,7 @@ class LofWindow:
 
     def _catch_up(self, lof: SlidingLof) -> SlidingLof:
         if self._arrivals:
-            lof.slide(self._extent.start, np.concatenate(self._arrivals))
+            lof.slide(self._range.start, np.concatenate(self._arrivals))
             self._arrivals = []
         return lof
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdet.alerts.text import iso_time
-from streamdet.config.schema import Auditing, Config
+from streamdet.config.schema import AuditSettings, Config
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.errors import StreamdetError
-from streamdet.core.events import Audit, Raised
+from streamdet.core.events import Audit, Emitted
 from streamdet.core.records import RecentRecords
 from streamdet.core.ring import Ring
 from streamdet.distance.batch.choice import find_on_disk
@@ -23,7 +23,7 @@ from streamdet.distance.grid import SlidingGrid
 from streamdet.storage.paged_table import SpilledTable, page_rows_for
 from streamdet.storage.record_log import PAGE_ROWS
 
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Claim(NamedTuple):
     """What the live grid said of the window at one slide."""
 
     cause: int  # the record
-    stamp: int
+    stream_time: int
     arrivals: int
     start: int
     outliers: Ints
@@ -48,7 +48,7 @@ class _Case(NamedTuple):
 
 
 class Auditor:
-    def __init__(self, config: Config, settings: Auditing, first: int) -> None:
+    def __init__(self, config: Config, settings: AuditSettings, first: int) -> None:
         self._every, self._memory = settings.span(config.window), settings.memory_bytes
         self._timed = bool(config.fields.time)
         # Its own copy, so that it also catches points that the grid has spoilt.
@@ -69,34 +69,34 @@ class Auditor:
     def points(self, start: int, end: int) -> Floats:
         return self._points.columns[0][self._points.rows(start, end)]
 
-    def is_due(self, arrivals: int, stamp: int) -> bool:
+    def is_due(self, arrivals: int, stream_time: int) -> bool:
         """At the first slide of each period, or the first after the last audit has ended."""
-        return not self._under_way and self._period_of(arrivals, stamp) != self._period
+        return not self._under_way and self._period_of(arrivals, stream_time) != self._period
 
     def request(self, claim: Claim, end: int, grid: SlidingGrid, recent: RecentRecords) -> None:
-        self._period, self._under_way = self._period_of(claim.arrivals, claim.stamp), True
+        self._period, self._under_way = self._period_of(claim.arrivals, claim.stream_time), True
         points, needed = self.points(claim.start, end).copy(), grid.threshold.at(end - claim.start)
         self._inbox.append(_Case(claim, points, recent.copy(), grid.radius, needed))
 
-    def step(self) -> list[Raised]:
+    def step(self) -> list[Emitted]:
         case = self._inbox.popleft()
         try:
-            return [Raised(case.claim.cause, case.claim.stamp, self._check(case))]
+            return [Emitted(case.claim.cause, case.claim.stream_time, self._check(case))]
         except (StreamdetError, OSError) as error:  # detection matters more than its audit
             log.error("the window could not be audited: %s", error)
             return []
 
-    def accept(self, raised: list[Raised]) -> list[Raised]:
+    def accept(self, emitted: list[Emitted]) -> list[Emitted]:
         self._under_way = False
-        for _, _, event, *_ in raised:
+        for _, _, event, *_ in emitted:
             if isinstance(event, Audit) and event.disagreements:
                 self.distrusted = True
                 log.error("%s. Recent alerts may be wrong; please report this", event.summary)
-        return raised
+        return emitted
 
-    def _period_of(self, arrivals: int, stamp: int) -> int:
+    def _period_of(self, arrivals: int, stream_time: int) -> int:
         every = self._every
-        return arrivals // every.records if every.records else stamp // every.microseconds
+        return arrivals // every.records if every.records else stream_time // every.microseconds
 
     def _check(self, case: _Case) -> Audit:
         claim, dimensions = case.claim, case.points.shape[1]
@@ -116,7 +116,7 @@ class Auditor:
                 f"off by {miscoloured:,} in its colours, so it is rebuilt"
             )
         return Audit(
-            time=iso_time(claim.stamp) if self._timed else None,
+            time=iso_time(claim.stream_time) if self._timed else None,
             records=claim.arrivals,
             size=table.rows,
             algorithm=scanned.algorithm,
@@ -124,8 +124,8 @@ class Auditor:
             passes=round(table.passes, 3),
             outliers=len(true),
             disagreements=disagreements,
-            missed=case.recent.ids(missed[:_MOST_LISTED]),
-            spurious=case.recent.ids(spurious[:_MOST_LISTED]),
+            missed=case.recent.ids(missed[:_MAX_LISTED]),
+            spurious=case.recent.ids(spurious[:_MAX_LISTED]),
             summary=f"an audit by {scanned.algorithm} found {len(true):,} outliers among "
             f"{table.rows:,} records; {verdict}",
         )

@@ -17,7 +17,7 @@ from streamdet.alerts.text import times_over
 from streamdet.config.schema import Config, Lof
 from streamdet.core.arrays import LARGEST, Floats, Ints
 from streamdet.core.batch import Batch
-from streamdet.core.events import INFINITE, Raised, Ranked, Window
+from streamdet.core.events import INFINITE, Emitted, Ranked, Window
 from streamdet.core.records import RecentRecords
 from streamdet.core.ring import Ring
 from streamdet.density.sliding import SlidingLof
@@ -26,19 +26,19 @@ from streamdet.features.extractor import Extractor
 log = logging.getLogger(__name__)
 
 
-class Slide(Struct):
+class Slide(Struct, rename={"stream_time": "stamp"}):
     """A slide that waits for its LOF."""
 
     start: int
     end: int
     cause: int  # the record
-    stamp: int
+    stream_time: int
     first_live: int  # earlier records are history, and raise nothing
     event: Window | None
 
 
 class Finished(NamedTuple):
-    raised: list[Raised]
+    emitted: list[Emitted]
     alerted: list[int]  # the window's records that have had their alert
     pruned: float
 
@@ -90,13 +90,13 @@ class LofDetector:
         self._values.append(values, self._lof.locations.start)
         return None
 
-    def accept(self, finished: Finished) -> list[Raised]:
+    def accept(self, finished: Finished) -> list[Emitted]:
         self.waiting.popleft()
         self.alerted, self.pruned = finished.alerted, finished.pruned
-        for each in finished.raised:
+        for each in finished.emitted:
             if isinstance(each.event, Window):
                 self.top = each.event.top
-        return finished.raised
+        return finished.emitted
 
     def _evaluate(self, slide: Slide) -> Finished:
         settings, lof = self._settings, self._lof
@@ -117,12 +117,12 @@ class LofDetector:
         unalerted = [pair for pair in ranked if pair[0] not in alerted][: settings.top]
         due = sorted(pair for pair in unalerted if pair[1] >= settings.min_score)
         alerted.update(number for number, _ in due)
-        raised = []
+        emitted = []
         if live := [pair for pair in due if pair[0] >= slide.first_live]:
             findings = self._findings(*map(np.array, zip(*live, strict=True)))
             values = self._values.columns[0][findings.numbers - self._values.base]
             alerts = self._explainer.alerts(findings, values)
-            raised = [Raised(slide.cause, slide.stamp, *alert) for alert in alerts]
+            emitted = [Emitted(slide.cause, slide.stream_time, *alert) for alert in alerts]
         if slide.event:
             top = np.sort(numbers[: settings.top])
             ids = dict(zip(top.tolist(), self._recent.ids(top), strict=True))
@@ -130,8 +130,10 @@ class LofDetector:
                 Ranked(ids[number], min(score, INFINITE))
                 for number, score in ranked[: settings.top]
             ]
-            raised.append(Raised(slide.cause, slide.stamp, replace(slide.event, top=listed)))
-        return Finished(raised, sorted(alerted), lof.pruned)
+            emitted.append(
+                Emitted(slide.cause, slide.stream_time, replace(slide.event, top=listed))
+            )
+        return Finished(emitted, sorted(alerted), lof.pruned)
 
     def _findings(self, numbers: Ints, scores: Floats) -> Findings:
         nearest = np.full((len(numbers), NEAREST_SHOWN), -1)

@@ -18,7 +18,7 @@ from streamdet.distance.nearest import Evidence, gather_evidence
 from streamdet.distance.partition import fit_partition, locate
 from streamdet.distance.records import HOMELESS, record_ring, view_records
 from streamdet.distance.threshold import Threshold
-from streamdet.distance.verdicts import collect_due, reopen, settle
+from streamdet.distance.verdicts import collect_due, judge_due, reopen
 
 # Cells are recut once searches have wasted this many block reads per record of the window. That is
 # about what a recut costs, so neither stale cells nor recutting can take most of the time.
@@ -41,7 +41,7 @@ class SlidingGrid:
         self._lattice = empty_lattice(radius, dimensions, slots_for(0))
         self._located = self._joined = self._counted = self._cut_at = first
         self._proven_for = 0
-        self._patience = 1
+        self._budget_factor = 1
         self._recut()
 
     @property
@@ -142,7 +142,7 @@ class SlidingGrid:
         done = 0
         while done < count:
             self._catch_up()
-            done += settle(
+            done += judge_due(
                 self._cells,
                 self._records,
                 base,
@@ -205,7 +205,9 @@ class SlidingGrid:
         if self._cells.counters[WASTED_READS] > self._budget:
             # If so soon after a recut, the searches are costly whatever the cells.
             soon = self.end - self._cut_at < (self.end - self.start) // 4
-            self._patience = self._patience * 2 if soon else max(1, self._patience // 2)
+            self._budget_factor = (
+                self._budget_factor * 2 if soon else max(1, self._budget_factor // 2)
+            )
             self._recut()
         while True:
             self._locate()
@@ -237,4 +239,4 @@ class SlidingGrid:
         rehome(self._lattice, self._tree, self._records, rows.start, rows.stop)
         self._located = self._joined = self.start
         self._cut_at, self._cut_for = self.end, size
-        self._budget = _WASTE_PER_RECUT * self._patience * max(size, 1024)
+        self._budget = _WASTE_PER_RECUT * self._budget_factor * max(size, 1024)

@@ -25,7 +25,7 @@ MAX_INDEX = 2**28  # ...up to this cell index
 MIN_RADIUS, MAX_RADIUS = 1e-100, 1e100  # and where squares neither underflow nor overflow
 
 _KEY_LOW, _KEY_HIGH, _CREDIT, _COUNT, _LAP_START, _WITNESS, _FULL_LAP, _HOME = range(8)
-_MOST_CREDIT = 8
+_MAX_CREDIT = 8
 _RECORDS_PER_SLOT = 16
 
 
@@ -97,7 +97,7 @@ def _count_record(
             return -1
         cube[_KEY_LOW], cube[_KEY_HIGH], cube[_CREDIT] = low, high, 0
         cube[_COUNT], cube[_LAP_START], cube[_WITNESS], cube[_HOME] = 0, number, -1, HOMELESS
-    cube[_CREDIT] = min(cube[_CREDIT] + 1, _MOST_CREDIT)
+    cube[_CREDIT] = min(cube[_CREDIT] + 1, _MAX_CREDIT)
     cube[_COUNT] += 1
     if cube[_COUNT] > lap:
         cube[_WITNESS], cube[_FULL_LAP] = cube[_LAP_START], cube[_COUNT] - 1

@@ -60,7 +60,7 @@ def collect_due(
 
 
 @kernel
-def settle(
+def judge_due(
     cells: Cells,
     records: Records,
     base: int,

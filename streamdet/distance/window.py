@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.points import as_points, as_times, positive_number, window_limits
-from streamdet.core.window_range import Extent
+from streamdet.core.window_range import WindowRange
 from streamdet.distance.grid import SlidingGrid
 from streamdet.distance.threshold import checked_threshold
 
@@ -44,29 +44,27 @@ class DistanceWindow:
         max_records: int = 10_000_000,
     ) -> None:
         self._radius = positive_number("radius", radius)
-        self._extent = Extent(window_limits(size, duration, delay, min_records, max_records))
-        self._threshold = checked_threshold(
-            min_neighbors, fraction, self._extent.limits.max_records
-        )
+        self._range = WindowRange(window_limits(size, duration, delay, min_records, max_records))
+        self._threshold = checked_threshold(min_neighbors, fraction, self._range.limits.max_records)
         self._grid: SlidingGrid | None = None
         self._dimensions: int | None = None
         self._latest = -math.inf
 
     def __len__(self) -> int:
         """N, the number of records that have joined and not expired."""
-        return self._extent.end - self._extent.start
+        return self._range.end - self._range.start
 
     def extend(self, points: ArrayLike, times: ArrayLike | None = None) -> None:
         """Append (n, d) `points` and expire the oldest. `times` are seconds that never fall."""
-        for grid, count, stamps in self._arrive(points, times):
-            self._extent.advance(count, stamps)
-            grid.move(self._extent.start, self._extent.end)
+        for grid, count, seconds in self._arrive(points, times):
+            self._range.skip(count, seconds)
+            grid.move(self._range.start, self._range.end)
 
     def judge(self, points: ArrayLike, times: ArrayLike | None = None) -> Bools:
         """As `extend`, and say of each record whether it was an outlier on arrival."""
         flags = [
-            grid.judge(grid.arrived - count, self._extent.trace(count, stamps))
-            for grid, count, stamps in self._arrive(points, times)
+            grid.judge(grid.arrived - count, self._range.advance(count, seconds))
+            for grid, count, seconds in self._arrive(points, times)
         ]
         return flags[0] if len(flags) == 1 else np.concatenate([np.empty(0, np.bool_), *flags])
 
@@ -79,15 +77,15 @@ class DistanceWindow:
     ) -> Iterator[tuple[SlidingGrid, int, Floats | None]]:
         """Check everything, and only then store the records, a step at a time."""
         array = as_points(points, self._dimensions)
-        stamps = as_times(times, len(array), self._latest) if self._extent.timed else None
+        seconds = as_times(times, len(array), self._latest) if self._range.timed else None
         for first in range(0, len(array), _STEP):
             if self._grid is None:
                 self._dimensions = array.shape[1]
                 self._grid = SlidingGrid(self._radius, self._threshold, array.shape[1])
             step = array[first : first + _STEP]
             self._grid.append(step)
-            if stamps is None:
+            if seconds is None:
                 yield self._grid, len(step), None
             else:
-                self._latest = stamps[first + len(step) - 1]
-                yield self._grid, len(step), stamps[first : first + _STEP]
+                self._latest = seconds[first + len(step) - 1]
+                yield self._grid, len(step), seconds[first : first + _STEP]

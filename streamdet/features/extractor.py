@@ -27,15 +27,15 @@ class Learnt(Struct):
 class _Arrivals:
     """A batch, and what several features need of it."""
 
-    def __init__(self, batch: Batch, stamps: Ints) -> None:
-        self.batch, self._stamps = batch, stamps
+    def __init__(self, batch: Batch, stream_times: Ints) -> None:
+        self.batch, self._stream_times = batch, stream_times
         self._owners: dict[Owned, Owners] = {}
 
     @cached_property
     def times(self) -> Floats:
         """Each record's own, but one from the future must not spoil its entity's history."""
         times: Ints = self.batch.columns["time"].to_numpy()
-        return np.minimum(times, self._stamps).astype(np.float64)
+        return np.minimum(times, self._stream_times).astype(np.float64)
 
     def owners(self, fields: Owned, entities: Entities) -> Owners:
         if fields not in self._owners:
@@ -62,9 +62,9 @@ class Extractor:
         pairs = zip(self._features.values(), self.learnt.spreads, strict=False)
         return [feature.scale or learnt for feature, learnt in pairs]
 
-    def values(self, batch: Batch, stamps: Ints) -> Floats:
+    def values(self, batch: Batch, stream_times: Ints) -> Floats:
         """The (n, d) features in the user's own units."""
-        features, arrivals = self._features, _Arrivals(batch, stamps)
+        features, arrivals = self._features, _Arrivals(batch, stream_times)
         starts = self.learnt.starting_means or [
             starting_mean(field_values(feature, batch)) for feature in features.values()
         ]

@@ -12,7 +12,7 @@ from streamdet.features.entities import ANONYMOUS, prefetch_row
 
 _EARTH_DIAMETER_KM = 12_742.0
 _HOUR = 3600.0 * SECOND
-_LEAST_TRIP = 60.0 * SECOND  # clocks and places are too rough for less
+_MIN_TRIP = 60.0 * SECOND  # clocks and places are too rough for less
 
 
 @kernel
@@ -62,7 +62,7 @@ def speed(
             for axis in range(3):
                 square += (places[row, axis] - state[entry, axis + 1]) ** 2
             kilometres = _EARTH_DIAMETER_KM * np.arcsin(min(np.sqrt(square), 1.0))
-            speeds[row] = kilometres * _HOUR / max(abs(time - latest), _LEAST_TRIP)
+            speeds[row] = kilometres * _HOUR / max(abs(time - latest), _MIN_TRIP)
         if time >= latest:
             state[entry, 0] = time
             for axis in range(3):

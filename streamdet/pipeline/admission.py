@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdet.config.schema import Config, Rule, spelt
+from streamdet.config.schema import Condition, Config, value_text
 from streamdet.core.arrays import Bools, Ints
 from streamdet.core.batch import Batch
 from streamdet.features.repeats import Repeats
@@ -13,14 +13,16 @@ from streamdet.pipeline.counts import Counts
 
 class Admission:
     def __init__(self, config: Config) -> None:
-        self._rules, self._id = config.rules, config.fields.id
+        self._conditions, self._id = config.conditions, config.fields.id
         self._by_partition = config.window.scope == "partition"
         self.repeats = Repeats(config.dedupe.last) if config.dedupe else None
         self.unsaved_ids: list[Ints] | None = None  # a checkpoint sets this to collect them
 
     def admit(self, batch: Batch, counts: Counts) -> Ints:
         """The rows to judge. The others are counted."""
-        rows = np.flatnonzero(self.passes_filter(batch)) if self._rules else np.arange(len(batch))
+        rows = (
+            np.flatnonzero(self.passes_filter(batch)) if self._conditions else np.arange(len(batch))
+        )
         counts.filtered += len(batch) - len(rows)
         if self.repeats and self._id:
             keys = batch.keys(self._id)[rows]
@@ -37,20 +39,20 @@ class Admission:
 
     def passes_filter(self, batch: Batch) -> Bools:
         passes = np.ones(len(batch), np.bool_)
-        for field, rule in self._rules.items():
-            passes &= _passes(batch, field, rule)
+        for field, condition in self._conditions.items():
+            passes &= _passes(batch, field, condition)
         return passes
 
 
-def _passes(batch: Batch, field: str, rule: Rule) -> Bools:
+def _passes(batch: Batch, field: str, condition: Condition) -> Bools:
     passes = np.ones(len(batch), np.bool_)
-    if rule.min is not None:
-        passes &= batch.numbers(field) >= rule.min
-    if rule.max is not None:
-        passes &= batch.numbers(field) <= rule.max
-    for values, wanted in ((rule.among, True), (rule.not_in, False)):
+    if condition.min is not None:
+        passes &= batch.numbers(field) >= condition.min
+    if condition.max is not None:
+        passes &= batch.numbers(field) <= condition.max
+    for values, wanted in ((condition.among, True), (condition.not_in, False)):
         if values is not None:
-            listed = _folded(pa.array(map(spelt, values), pa.string()))
+            listed = _folded(pa.array(map(value_text, values), pa.string()))
             found = pc.is_in(_folded(batch.texts(field)), listed)
             passes &= found.to_numpy(zero_copy_only=False) == wanted
     return passes

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from streamdet.core.events import Raised
+from streamdet.core.events import Emitted
 
 
 class Chore(Protocol):
@@ -12,13 +12,13 @@ class Chore(Protocol):
     def step(self) -> Any:
         """Deal with the next thing in the inbox, on any thread. None is no result."""
 
-    def accept(self, result: Any, /) -> list[Raised]:
+    def accept(self, result: Any, /) -> list[Emitted]:
         """Take a step's result into the state that is saved, on the pipeline's own thread."""
 
 
-def catch_up(chore: Chore) -> list[Raised]:
-    raised = []
+def catch_up(chore: Chore) -> list[Emitted]:
+    emitted = []
     while chore.busy:
         if (result := chore.step()) is not None:
-            raised += chore.accept(result)
-    return raised
+            emitted += chore.accept(result)
+    return emitted

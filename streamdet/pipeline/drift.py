@@ -6,13 +6,13 @@ import numpy as np
 
 from streamdet.alerts.text import iso_time, number
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.events import INFINITE, Drift, Raised
+from streamdet.core.events import INFINITE, Drift, Emitted
 from streamdet.features.extractor import Learnt
 from streamdet.features.scaling import median, spread
 from streamdet.features.spec import Feature
 
 BLOCK = 2000  # records are measured in blocks of this many, counted from record 0
-DRIFTED, SETTLED = 3, 2
+DRIFTED, RECOVERED = 3, 2
 
 
 def drift_factor(values: Floats, learnt_median: float, learnt_spread: float) -> float:
@@ -47,7 +47,7 @@ class DriftWatch:
         """Take in the values of the records from number `first` on, within one block."""
         self._block[:, first % BLOCK : first % BLOCK + len(values)] = values.T
 
-    def add(self, first: int, values: Floats, stamps: Ints) -> Iterator[Raised]:
+    def add(self, first: int, values: Floats, stream_times: Ints) -> Iterator[Emitted]:
         row = 0
         while row < len(values):
             stop = min(len(values), row + BLOCK - (first + row) % BLOCK)
@@ -56,10 +56,13 @@ class DriftWatch:
             if (first + row) % BLOCK == 0 and self._begins_at:
                 self._begins_at = 0
             elif (first + row) % BLOCK == 0:
-                stamp = int(stamps[row - 1])
-                yield from (Raised(first + row - 1, stamp, event) for event in self._measure(stamp))
+                stream_time = int(stream_times[row - 1])
+                yield from (
+                    Emitted(first + row - 1, stream_time, event)
+                    for event in self._measure(stream_time)
+                )
 
-    def _measure(self, stamp: int) -> Iterator[Drift]:
+    def _measure(self, stream_time: int) -> Iterator[Drift]:
         learnt = zip(
             self._features, self._block, self._learnt.typical, self._learnt.spreads, strict=True
         )
@@ -67,7 +70,7 @@ class DriftWatch:
             if not self._features[name].number:  # counts, gaps and hours move with every day
                 continue
             factor = self.factors[name] = drift_factor(values, old_median, old_spread)
-            if factor < SETTLED and name in self.drifting:
+            if factor < RECOVERED and name in self.drifting:
                 self.drifting.remove(name)
             elif factor > DRIFTED and name not in self.drifting:
                 self.drifting.append(name)
@@ -77,5 +80,5 @@ class DriftWatch:
                     f"{number(new_spread)}, against {number(old_median)} and {number(old_spread)} "
                     "when it was learnt; if that is to stay, run `streamdet relearn`"
                 )
-                time = iso_time(stamp) if self._timed else None
+                time = iso_time(stream_time) if self._timed else None
                 yield Drift(time, name, new_median, new_spread, old_median, old_spread, summary)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from streamdet.alerts.suppression import Noise
+from streamdet.alerts.suppression import Suppressor
 from streamdet.alerts.text import iso_time
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import quote
-from streamdet.core.events import Raised
+from streamdet.core.events import Emitted
 from streamdet.detectors.distance import choose_radius
 from streamdet.features.extractor import Extractor
 from streamdet.pipeline.counts import GroupSummary
@@ -34,33 +34,37 @@ class Group:
         self._kinds, self.secret, self._deferred = kinds, secret, deferred
         self.clock = StreamClock(config.window.max_jump_microseconds)
         self.extractor = Extractor(config.features, config.durations, config.history.max_entities)
-        self.warmup, self.noise = Warmup(config.window), Noise(config, secret)
+        self.warmup, self.noise = Warmup(config.window), Suppressor(config, secret)
         self.judging: Judging | None = None
         self.arrived = self.primed = self.warmed_with = self.alerts = self.clock_returns = 0
-        self.on_records: Recorder = lambda first, batch, stamps, values: None
+        self.on_records: Recorder = lambda first, batch, stream_times, values: None
         self.divert: Divert | None = None
 
-    def process(self, batch: Batch) -> list[Raised]:
-        raised = []
+    def process(self, batch: Batch) -> list[Emitted]:
+        emitted = []
         while len(batch):
             times, before = batch.times(), self.clock.now
-            stamps = np.zeros(len(batch), np.int64) if times is None else self.clock.advance(times)
+            stream_times = (
+                np.zeros(len(batch), np.int64) if times is None else self.clock.advance(times)
+            )
             taken = 0
-            if not self.judging and len(stamps):
-                taken = self.warmup.take(batch, stamps)
-                self.on_records(self.arrived, batch.slice(0, taken), stamps[:taken], None)
+            if not self.judging and len(stream_times):
+                taken = self.warmup.take(batch, stream_times)
+                self.on_records(self.arrived, batch.slice(0, taken), stream_times[:taken], None)
                 if self.warmup.complete:
-                    raised += self.end_warmup()
-            if self.judging and taken < len(stamps):
-                rest = batch.slice(taken, len(stamps))
-                values = self.extractor.values(rest, stamps[taken:])
-                self.on_records(self.arrived + taken, rest, stamps[taken:], values)
-                raised += self.judging.judge(rest, stamps[taken:], values)
-            self.arrived += len(stamps)
-            batch = batch.slice(len(stamps), len(batch))
+                    emitted += self.end_warmup()
+            if self.judging and taken < len(stream_times):
+                rest = batch.slice(taken, len(stream_times))
+                values = self.extractor.values(rest, stream_times[taken:])
+                self.on_records(self.arrived + taken, rest, stream_times[taken:], values)
+                emitted += self.judging.judge(rest, stream_times[taken:], values)
+            self.arrived += len(stream_times)
+            batch = batch.slice(len(stream_times), len(batch))
             if len(batch) and self.clock.now is not None:
-                self._lower_stamps(int(stamps[-1]) if len(stamps) else before or 0, self.clock.now)
-        return raised
+                self._lower_stamps(
+                    int(stream_times[-1]) if len(stream_times) else before or 0, self.clock.now
+                )
+        return emitted
 
     def prime(self, batch: Batch) -> None:
         """Take in history, which raises no events."""
@@ -78,23 +82,23 @@ class Group:
         if self.judging:
             self.judging.do_chores()
 
-    def finish(self) -> list[Raised]:
+    def finish(self) -> list[Emitted]:
         """The input has ended."""
         if self.judging:
             return self.judging.finish()
         return self.end_warmup() if len(self.warmup) else []
 
-    def end_warmup(self) -> list[Raised]:
-        config, batch, stamps = self.config, self.warmup.records(), self.warmup.stamps
+    def end_warmup(self) -> list[Emitted]:
+        config, batch, stream_times = self.config, self.warmup.records(), self.warmup.stream_times
         self.warmup, self.warmed_with = Warmup(config.window), len(batch)
-        values = self.extractor.values(batch, stamps)
-        self.on_records(0, batch, stamps, values)
+        values = self.extractor.values(batch, stream_times)
+        self.on_records(0, batch, stream_times, values)
         judging = self.start_judging(choose_radius(config.distance, self.extractor.points(values)))
         whose = f" for the group {quote(self.name)}" if config.window.grouped else ""
         if not self.divert:  # or the radius is only the least of those tried
             learnt = self.describe_learnt()
             log.info("warm-up ended%s after %s records: %s", whose, f"{len(batch):,}", learnt)
-        return judging.begin(batch, stamps, values)
+        return judging.begin(batch, stream_times, values)
 
     def start_judging(self, radius: float | None, first: int = 0) -> Judging:
         self.judging = Judging(self.config, self._kinds, self.extractor, radius, first)
@@ -124,6 +128,6 @@ class Group:
         self.clock_returns += 1
         self.extractor.history.lower_times(now)
         if self.judging:
-            self.judging.lower_stamps(now)
+            self.judging.lower_times(now)
         else:
-            self.warmup.stamps = np.minimum(self.warmup.stamps, now)
+            self.warmup.stream_times = np.minimum(self.warmup.stream_times, now)

@@ -15,14 +15,14 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch, Rejected
 from streamdet.core.errors import quote
-from streamdet.core.events import Alert, Audit, Raised, Reject, Suppressed, rejects_of
+from streamdet.core.events import Alert, Audit, Emitted, Reject, Suppressed, rejects_of
 from streamdet.features.keys import NO_SECRET, with_keys
 from streamdet.pipeline.admission import Admission
 from streamdet.pipeline.counts import GroupSummary, Summary, Totals
 from streamdet.pipeline.group import Group
-from streamdet.pipeline.stats import stage_of, standing_of
+from streamdet.pipeline.stats import stage_of, stats_of
 
-_LONGEST_GROUP_NAME = 200
+_MAX_GROUP_NAME = 200
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Pipeline:
 
     @property
     def status(self) -> str:
-        return stage_of(list(map(standing_of, self.groups.values())), self.config.window)
+        return stage_of(list(map(stats_of, self.groups.values())), self.config.window)
 
     def group(self, name: str) -> Group:
         if name not in self.groups:
@@ -60,7 +60,7 @@ class Pipeline:
             self.on_group(self.groups[name])
         return self.groups[name]
 
-    def process(self, batch: Batch) -> list[Raised]:
+    def process(self, batch: Batch) -> list[Emitted]:
         """The events of a batch, in the order that its records would cause them one by one."""
         self.counts.read += len(batch) + len(batch.rejected)
         rejected, placed, now = list(batch.rejected), [], self._now
@@ -74,8 +74,8 @@ class Pipeline:
                 continue
             group = self.group(name)
             first, self.counts.accepted = group.arrived, self.counts.accepted + len(rows)
-            raised = self.settle(group, group.process(_part(batch, rows)))
-            placed += _by_row(raised, rows, first) if mingled else raised
+            emitted = self.settle(group, group.process(_part(batch, rows)))
+            placed += _by_row(emitted, rows, first) if mingled else emitted
             self._now = group.clock.now or 0
         self._count_run_of_rejects(len(batch), rejected, turned_away)
         if rejected:
@@ -84,7 +84,7 @@ class Pipeline:
             self.first_reject = self.first_reject or rejects[0]
             self.counts.rejected += len(rejects)
             pairs = zip(rejected, rejects, strict=True)
-            placed[:0] = [Raised(row.before_row, now, reject) for row, reject in pairs]
+            placed[:0] = [Emitted(row.before_row, now, reject) for row, reject in pairs]
         return sorted(placed, key=attrgetter("order")) if mingled else placed
 
     def prime(self, batches: Iterable[Batch]) -> None:
@@ -99,30 +99,30 @@ class Pipeline:
             group.end_priming()
         self.touched.update(self.groups)
 
-    def finish(self) -> list[Raised]:
+    def finish(self) -> list[Emitted]:
         """The events that the end of the input causes."""
         groups = (self.groups[name] for name in sorted(self.groups))
         return [each for group in groups for each in self.settle(group, group.finish())]
 
-    def settle(self, group: Group, raised: list[Raised]) -> list[Raised]:
+    def settle(self, group: Group, emitted: list[Emitted]) -> list[Emitted]:
         """A group's events as they go out: with its name, muted or cooled down, and counted."""
         self.touched.add(group.name)
-        counts, noise, settled = self.counts, group.noise, []
+        counts, noise, with_default_formats = self.counts, group.noise, []
         grouped, holds_back = self.config.window.grouped, self.config.holds_back
-        for each in raised:
+        for each in emitted:
             event = each.event
             if grouped:
                 each = each._replace(event=(event := replace(event, group=group.name)))
             if isinstance(event, Alert):
                 why = holds_back and noise.reason_against(
-                    event.detector, each.stamp, each.entity, event.record
+                    event.detector, each.stream_time, each.entity, event.record
                 )
                 if why:
                     each = each._replace(event=Suppressed(why, event))
                     counts.suppressed += 1
                 else:
                     if self.config.sinks:
-                        each = each._replace(resolution=group.clock.resolution_at(each.stamp))
+                        each = each._replace(resolution=group.clock.resolution_at(each.stream_time))
                     group.alerts += 1
                     counts.alerts += 1
                     counts.lof_alerts += event.detector == "lof"
@@ -130,8 +130,8 @@ class Pipeline:
                 self.last_audit = event
                 counts.audits += 1
                 counts.audit_mismatches += bool(event.disagreements)
-            settled.append(each)
-        return settled
+            with_default_formats.append(each)
+        return with_default_formats
 
     def summary(self) -> Summary:
         groups = self.groups.values()
@@ -168,15 +168,15 @@ class Pipeline:
         if not (by := self.config.window.by):
             return [("", rows)]
         names = pc.utf8_trim_whitespace(batch.texts(by).take(rows).fill_null(""))
-        return _runs(pc.utf8_slice_codeunits(names, 0, _LONGEST_GROUP_NAME), rows)
+        return _runs(pc.utf8_slice_codeunits(names, 0, _MAX_GROUP_NAME), rows)
 
     def _count_run_of_rejects(
         self, rows: int, rejected: list[Rejected], turned_away: list[int]
     ) -> None:
         refused = set(turned_away)
-        last_sound = next((row for row in reversed(range(rows)) if row not in refused), -1)
-        run = sum(row.before_row > last_sound for row in rejected)
-        self.rejects_in_a_row = run + self.rejects_in_a_row * (last_sound < 0)
+        last_valid = next((row for row in reversed(range(rows)) if row not in refused), -1)
+        run = sum(row.before_row > last_valid for row in rejected)
+        self.rejects_in_a_row = run + self.rejects_in_a_row * (last_valid < 0)
 
     def _has_room_for(self, name: str) -> bool:
         return name in self.groups or len(self.groups) < self.config.window.max_groups
@@ -203,10 +203,10 @@ def _runs(values: pa.Array, rows: Ints) -> Iterable[tuple[Any, Ints]]:
     return zip(coded.dictionary.to_pylist(), runs, strict=True)
 
 
-def _by_row(raised: list[Raised], rows: Ints, first: int) -> list[Raised]:
+def _by_row(emitted: list[Emitted], rows: Ints, first: int) -> list[Emitted]:
     """With rows of the batch in place of the group's record numbers, which begin at `first`."""
-    row_of = rows.take([each.order - first for each in raised], mode="clip").tolist()
-    return [Raised(row, *each[1:]) for row, each in zip(row_of, raised, strict=True)]
+    row_of = rows.take([each.order - first for each in emitted], mode="clip").tolist()
+    return [Emitted(row, *each[1:]) for row, each in zip(row_of, emitted, strict=True)]
 
 
 def _part(batch: Batch, rows: Ints) -> Batch:

@@ -7,29 +7,29 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from streamdet.config.schema import Auditing, Config, Distance, Lof, Window
+from streamdet.config.schema import AuditSettings, Config, Distance, Lof, Window
 from streamdet.core.batch import SECOND, Batch, Origin
 from streamdet.pipeline.pipeline import Pipeline
 
 _RECORDS = 6002  # the last slide is a small one, which takes paths of its own
 
 
-def rehearse(config: Config, kinds: Collection[str]) -> None:
-    rng, numbers, layout = np.random.default_rng(0), np.arange(_RECORDS), config.layout
+def precompile(config: Config, kinds: Collection[str]) -> None:
+    rng, numbers, schema = np.random.default_rng(0), np.arange(_RECORDS), config.input_schema
     columns = {
         "origin": np.zeros(_RECORDS, np.int32),
         "position": numbers,
         "time": numbers * SECOND,
     }
-    columns |= {f"number:{field}": rng.pareto(1, _RECORDS) for field in layout.numbers}
-    columns |= {f"text:{field}": pa.array(numbers).cast(pa.string()) for field in layout.texts}
+    columns |= {f"number:{field}": rng.pareto(1, _RECORDS) for field in schema.numbers}
+    columns |= {f"text:{field}": pa.array(numbers).cast(pa.string()) for field in schema.texts}
     batch = Batch(pa.record_batch(columns), [Origin("", "row")])
     small = replace(
         config,
         window=Window("1h", 500, 200),
         distance=Distance(1.0, None, 0.99),
         filter={},
-        audit=config.audit and Auditing(),
+        audit=config.audit and AuditSettings(),
         lof=config.lof and Lof(5),
     )
     logging.disable(logging.WARNING)  # what happens here is no news

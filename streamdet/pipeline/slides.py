@@ -22,7 +22,7 @@ class Slides:
         self.evaluated_end = 0  # and the end of the distance window then
 
     def next_in(
-        self, first: int, starts: Ints, lof_starts: Ints | None, stamps: Ints, now: int
+        self, first: int, starts: Ints, lof_starts: Ints | None, stream_times: Ints, now: int
     ) -> int | None:
         """How many records from number `first` on enter before the next slide, if it is among them.
 
@@ -38,8 +38,10 @@ class Slides:
                 + int(np.searchsorted(lof_starts[skipped:], self.evaluated_arrivals, "right")),
             )
         if self._every.microseconds:
-            period = (int(stamps[0]) if skipped else now) // self._every.microseconds
-            due = min(due, int(np.searchsorted(stamps, (period + 1) * self._every.microseconds)))
+            period = (int(stream_times[0]) if skipped else now) // self._every.microseconds
+            due = min(
+                due, int(np.searchsorted(stream_times, (period + 1) * self._every.microseconds))
+            )
         else:
             # A count is known to be complete with its last record, so it need not wait for more.
             to_multiple = self._every.records - first % self._every.records

@@ -8,7 +8,7 @@ from streamdet.core.events import Ranked, Window
 from streamdet.pipeline.group import Group
 
 
-class Standing(NamedTuple):
+class GroupStats(NamedTuple):
     accepted: int
     alerts: int
     late: int
@@ -28,8 +28,8 @@ class Standing(NamedTuple):
         return 1 if self.judging else self.accepted / self.warmup_target
 
 
-def standing_of(group: Group) -> Standing:
-    standing = Standing(
+def stats_of(group: Group) -> GroupStats:
+    standing = GroupStats(
         accepted=group.arrived,
         alerts=group.alerts,
         late=group.clock.late,
@@ -51,7 +51,7 @@ def standing_of(group: Group) -> Standing:
     )
 
 
-def stage_of(groups: Collection[Standing], window: config.Window) -> str:
+def stage_of(groups: Collection[GroupStats], window: config.Window) -> str:
     warming = [group for group in groups if not group.judging]
     if len(groups) > 1:
         return f"judging in {len(groups) - len(warming):,} of {len(groups):,} groups"

@@ -34,10 +34,10 @@ class StreamClock:
         """How many were too far ahead to move it."""
         return int(self.state[_AHEAD])
 
-    def resolution_at(self, stamp: int) -> int:
+    def resolution_at(self, stream_time: int) -> int:
         """The largest of a day, hour, minute or second that divides all stream times up to it."""
         for unit, finer_from in zip(_UNITS, self.state[_FINER_FROM:].tolist(), strict=True):
-            if stamp < finer_from and not stamp % unit and self.now is not None:
+            if stream_time < finer_from and not stream_time % unit and self.now is not None:
                 return unit
         return 0
 
@@ -46,8 +46,8 @@ class StreamClock:
 
         Fewer come back if stream time returns to an earlier one before the next record.
         """
-        stamps = times.copy()
-        return stamps[: _advance(self.state, self.max_jump, stamps)]
+        stream_times = times.copy()
+        return stream_times[: _advance(self.state, self.max_jump, stream_times)]
 
 
 @kernel

@@ -12,9 +12,9 @@ from streamdet.config.schema import Config
 from streamdet.config.units import Span
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
-from streamdet.core.events import Raised, Window
+from streamdet.core.events import Emitted, Window
 from streamdet.core.records import RecentRecords
-from streamdet.core.window_range import Extent
+from streamdet.core.window_range import WindowRange
 from streamdet.detectors.audit import Auditor, Claim
 from streamdet.detectors.distance import DistanceDetector
 from streamdet.detectors.lof import LofDetector, Slide
@@ -62,8 +62,8 @@ class Judging:
         `first` is the number of the first record that it will be given.
         """
         self._config, self._kinds, self._extractor = config, kinds, extractor
-        self.extent = Extent(limits_of(config.window, config.delay), first)
-        self.lof_extent = Extent(limits_of(config.window, Span()), first)  # LOF has no delay
+        self.extent = WindowRange(limits_of(config.window, config.delay), first)
+        self.lof_extent = WindowRange(limits_of(config.window, Span()), first)  # LOF has no delay
         self.radius, self._first = radius, first
         self.distance = self.lof = self.auditor = None
         if config.distance and radius:
@@ -76,7 +76,7 @@ class Judging:
         self.drift = DriftWatch(config.features, extractor.learnt, bool(config.fields.time))
         self.capped = False
         self.deferred = False  # whether someone else does the chores
-        self.stamp = 0  # of the newest record
+        self.stream_time = 0  # of the newest record
         self.first_live = 0  # earlier records are history, and raise no alerts
         self.divert: Divert | None = None  # in place of distance alerts, for `tune`
         self._lof_alerted: list[int] = []  # kept while LOF is off, so that none alerts again
@@ -93,23 +93,23 @@ class Judging:
         block = max(self.extent.arrived // BLOCK * BLOCK, self._first)
         return min(self.extent.start, block, *waiting)
 
-    def begin(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
+    def begin(self, batch: Batch, stream_times: Ints, values: Floats) -> list[Emitted]:
         """Judge the warm-up as one window, even where it is longer than the one that follows."""
-        points, raised = self._take_in(batch, values), []
-        self.stamp = int(stamps[-1])
+        points, emitted = self._take_in(batch, values), []
+        self.stream_time = int(stream_times[-1])
         self.drift.resume(len(batch), values)
         for extent in (self.extent, self.lof_extent):
-            extent.trace(len(batch), stamps.astype(np.float64), delayed=False)
+            extent.advance(len(batch), stream_times.astype(np.float64), delayed=False)
         if self.distance and self._config.distance:
             together = DistanceDetector.over(
                 self._config.distance, self.distance.grid.radius, points
             )
             together.judge_together()
-            raised = self._alerts(together, 0, stamps, values)
+            emitted = self._alerts(together, 0, stream_times, values)
             self.distance.unjudged = together.unjudged
             self.distance.grid.move(self.extent.start, self.extent.end)
-        raised += self._slide(len(batch), self.extent.start, self.extent.end, 0)
-        return [event._replace(order=len(batch) - 1) for event in raised]
+        emitted += self._slide(len(batch), self.extent.start, self.extent.end, 0)
+        return [event._replace(order=len(batch) - 1) for event in emitted]
 
     def save(self) -> SavedJudging:
         return SavedJudging(
@@ -128,14 +128,14 @@ class Judging:
         )
 
     def resume(
-        self, saved: SavedJudging, batch: Batch, stamps: Ints, values: Floats
-    ) -> list[Raised]:
+        self, saved: SavedJudging, batch: Batch, stream_times: Ints, values: Floats
+    ) -> list[Emitted]:
         """Take back the stored records. Returns any slides that waited for a LOF now off."""
         self._take_in(batch, values)
-        self.stamp, moments = int(stamps[-1]), stamps.astype(np.float64)
+        self.stream_time, moments = int(stream_times[-1]), stream_times.astype(np.float64)
         self.extent.restore(moments, saved.start, saved.end)
         if saved.lof_start is None:  # LOF was off
-            self.lof_extent.trace(len(batch), moments)
+            self.lof_extent.advance(len(batch), moments)
         else:
             self.lof_extent.restore(moments, saved.lof_start, self.extent.arrived)
         self.drift.resume(self.extent.arrived, values)
@@ -145,57 +145,59 @@ class Judging:
         if self.distance:
             self.distance.grid.move(saved.start, saved.end)
         if not self.lof:
-            return [Raised(s.cause, s.stamp, s.event) for s in saved.lof_waiting if s.event]
+            return [Emitted(s.cause, s.stream_time, s.event) for s in saved.lof_waiting if s.event]
         self.lof.alerted = saved.lof_alerted
         for slide in saved.lof_waiting:
             self.lof.request(slide)
         return []
 
-    def judge(self, batch: Batch, stamps: Ints, values: Floats) -> list[Raised]:
+    def judge(self, batch: Batch, stream_times: Ints, values: Floats) -> list[Emitted]:
         self._rebuild_if_distrusted()
         first, sliding = self.extent.arrived, self.lof or self.auditor or "window" in self._kinds
         window = self.extent.start, self.extent.end, self.lof_extent.start
         self._take_in(batch, values)
-        ranges = self.extent.trace(len(batch), stamps.astype(np.float64))
+        ranges = self.extent.advance(len(batch), stream_times.astype(np.float64))
         self._note_cap(ranges)
         starts = lof_starts = ranges[:, 0].copy()
         if self.lof:
-            lof_starts = self.lof_extent.trace(len(batch), stamps.astype(np.float64))[:, 0].copy()
+            lof_starts = self.lof_extent.advance(len(batch), stream_times.astype(np.float64))[
+                :, 0
+            ].copy()
         row, placed = 0, []
         while row < len(batch):
             due = None
             if sliding:
                 lof_ahead = lof_starts[row:] if self.lof else None
                 due = self.slides.next_in(
-                    first + row, starts[row:], lof_ahead, stamps[row:], self.stamp
+                    first + row, starts[row:], lof_ahead, stream_times[row:], self.stream_time
                 )
             stop = len(batch) if due is None else row + due
             if stop > row:
                 if self.distance:
                     self.distance.judge(first + row, ranges[row:stop])
-                row, self.stamp = stop, int(stamps[stop - 1])
+                row, self.stream_time = stop, int(stream_times[stop - 1])
                 window = int(starts[row - 1]), int(ranges[row - 1, 1]), int(lof_starts[row - 1])
             if due is not None:
                 placed += [
                     (first + row - 0.5, event) for event in self._slide(first + row, *window)
                 ]
-        others = self._alerts(self.distance, first, stamps, values) if self.distance else []
+        others = self._alerts(self.distance, first, stream_times, values) if self.distance else []
         if "drift" in self._kinds:
-            others += self.drift.add(first, values, stamps)
+            others += self.drift.add(first, values, stream_times)
         placed += [(event.order, event) for event in others]
         return [event for _, event in sorted(placed, key=itemgetter(0))]
 
-    def finish(self) -> list[Raised]:
+    def finish(self) -> list[Emitted]:
         extent = self.extent
         if self.slides.evaluated_arrivals == extent.arrived:
             return []
         self._rebuild_if_distrusted()
         return self._slide(extent.arrived, extent.start, extent.end, self.lof_extent.start)
 
-    def lower_stamps(self, latest: int) -> None:
-        self.stamp = min(self.stamp, latest)
-        self.extent.lower_stamps(latest)
-        self.lof_extent.lower_stamps(latest)
+    def lower_times(self, latest: int) -> None:
+        self.stream_time = min(self.stream_time, latest)
+        self.extent.lower_times(latest)
+        self.lof_extent.lower_times(latest)
 
     def _take_in(self, batch: Batch, values: Floats) -> Floats:
         points = self._extractor.points(values)
@@ -209,42 +211,51 @@ class Judging:
         return points
 
     def _alerts(
-        self, detector: DistanceDetector, first: int, stamps: Ints, values: Floats
-    ) -> list[Raised]:
+        self, detector: DistanceDetector, first: int, stream_times: Ints, values: Floats
+    ) -> list[Emitted]:
         if not (found := detector.flagged()):
             return []
         rows = found.numbers - first
         if self.divert:
-            self.divert(self._recent.take(found.numbers), stamps[rows], found.reach[:, SQUARE])
+            self.divert(
+                self._recent.take(found.numbers), stream_times[rows], found.reach[:, SQUARE]
+            )
             return []
         alerts = self._explainer.alerts(detector.findings(found), values[rows])
         return [
-            Raised(number, stamp, *alert)
-            for number, stamp, alert in zip(
-                found.numbers.tolist(), stamps[rows].tolist(), alerts, strict=True
+            Emitted(number, stream_time, *alert)
+            for number, stream_time, alert in zip(
+                found.numbers.tolist(), stream_times[rows].tolist(), alerts, strict=True
             )
             if number >= self.first_live
         ]
 
-    def _slide(self, arrivals: int, start: int, end: int, lof_start: int) -> list[Raised]:
+    def _slide(self, arrivals: int, start: int, end: int, lof_start: int) -> list[Emitted]:
         self.slides.note(arrivals, end)
-        event, now = None, self.stamp if self._config.fields.time else None
+        event, now = None, self.stream_time if self._config.fields.time else None
         if "window" in self._kinds:
             event = self.survey.slide(arrivals, start, end, now)
         # A slide follows the record that completes its count, and precedes any other cause.
         cause = arrivals - self.slides.completes_count(arrivals)
         if self.lof:
-            self.lof.request(Slide(lof_start, arrivals, cause, self.stamp, self.first_live, event))
-        if self.auditor and self.distance and self.auditor.is_due(arrivals, self.stamp):
+            self.lof.request(
+                Slide(lof_start, arrivals, cause, self.stream_time, self.first_live, event)
+            )
+        if self.auditor and self.distance and self.auditor.is_due(arrivals, self.stream_time):
             grid = self.distance.grid
             claim = Claim(
-                cause, self.stamp, arrivals, start, grid.outliers(), event.cells if event else None
+                cause,
+                self.stream_time,
+                arrivals,
+                start,
+                grid.outliers(),
+                event.cells if event else None,
             )
             self.auditor.request(claim, end, grid, self._recent)
-        raised = [Raised(cause, self.stamp, event)] if event and not self.lof else []
-        return raised if self.deferred else raised + self.do_chores()
+        emitted = [Emitted(cause, self.stream_time, event)] if event and not self.lof else []
+        return emitted if self.deferred else emitted + self.do_chores()
 
-    def do_chores(self) -> list[Raised]:
+    def do_chores(self) -> list[Emitted]:
         return [each for chore in (self.lof, self.auditor) if chore for each in catch_up(chore)]
 
     def _rebuild_if_distrusted(self) -> None:

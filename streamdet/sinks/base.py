@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streamdet.sinks.spec import Sink
+from streamdet.sinks.spec import SinkConfig
 from streamdet.storage.journal import Entry
 
 Mark = dict[str, Any]  # what an outlet must remember between sends, as JSON
@@ -24,7 +24,7 @@ class Sent(NamedTuple):
     refused: Mapping[int, str] = frozendict()  # why, by the entry's index
 
 
-class Outlet:
+class Sink:
     batch_size = 1000
 
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
@@ -42,7 +42,7 @@ def json_lines(entries: Sequence[Entry]) -> bytes:
     return b"".join(entry.body + b"\n" for entry in entries)
 
 
-class Stdout(Outlet):
+class StdoutSink(Sink):
     _turn = threading.Lock()  # each partition has an outlet
 
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
@@ -51,17 +51,17 @@ class Stdout(Outlet):
         return Sent(mark)
 
 
-def open_outlet(sink: Sink) -> Outlet:
+def open_sink(sink: SinkConfig) -> Sink:
     if sink.type == "file":
-        from streamdet.sinks.file import FileOutlet
+        from streamdet.sinks.file import FileSink
 
-        return FileOutlet(str(sink.path))
+        return FileSink(str(sink.path))
     if sink.type == "webhook":
-        from streamdet.sinks.webhook import Webhook
+        from streamdet.sinks.webhook import WebhookSink
 
-        return Webhook(sink)
+        return WebhookSink(sink)
     if sink.type == "kafka":
-        from streamdet.sinks.kafka import KafkaOutlet
+        from streamdet.sinks.kafka import KafkaSink
 
-        return KafkaOutlet(sink)
-    return Stdout()
+        return KafkaSink(sink)
+    return StdoutSink()

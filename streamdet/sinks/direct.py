@@ -7,9 +7,9 @@ from typing import Protocol
 import msgspec
 
 from streamdet.core.errors import StreamdetError
-from streamdet.core.events import Raised, event_type
-from streamdet.sinks.base import SendError, open_outlet
-from streamdet.sinks.spec import Sink
+from streamdet.core.events import Emitted, event_type
+from streamdet.sinks.base import SendError, open_sink
+from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Allowance, Rate, fold, storm_entries
 from streamdet.storage.journal import Entry, entries_of
 
@@ -21,7 +21,7 @@ class Receiver(Protocol):
     def kinds(self) -> Collection[str]:
         """The types of event that it takes."""
 
-    def write(self, raised: Sequence[Raised]) -> None: ...
+    def write(self, emitted: Sequence[Emitted]) -> None: ...
 
 
 class Writable(Protocol):
@@ -36,31 +36,33 @@ class JsonLines:
         self._file = file
         self._encoder = msgspec.json.Encoder()
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        self._file.write(self._encoder.encode_lines([each.event for each in raised]))
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        self._file.write(self._encoder.encode_lines([each.event for each in emitted]))
         self._file.flush()
 
 
 class Configured:
     """One of the config's sinks. A failure ends the replay; an event that is refused does not."""
 
-    def __init__(self, sink: Sink, rate: Rate | None, entity: str | None, timed: bool) -> None:
+    def __init__(
+        self, sink: SinkConfig, rate: Rate | None, entity: str | None, timed: bool
+    ) -> None:
         self.kinds, self.refused = sink.events, 0
-        self._outlet, self._rate, self._entity = open_outlet(sink), rate, entity
+        self._sink, self._rate, self._entity = open_sink(sink), rate, entity
         self._used, self._timed = Allowance(), timed
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        entries = entries_of(raised, self._entity, self._timed)
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        entries = entries_of(emitted, self._entity, self._timed)
         sending, self._used = fold(entries, self._rate, self._used)
         self._send(sending)
 
     def close(self) -> None:
         self._send(storm_entries(self._used))
-        self._outlet.close()
+        self._sink.close()
 
     def _send(self, entries: Sequence[Entry]) -> None:
         try:
-            refused = self._outlet.send(entries, {}, lambda mark: None).refused if entries else {}
+            refused = self._sink.send(entries, {}, lambda mark: None).refused if entries else {}
         except SendError as error:
             raise StreamdetError(str(error)) from None
         for index, why in refused.items():
@@ -68,7 +70,7 @@ class Configured:
         self.refused += len(refused)
 
 
-def deliver(raised: Sequence[Raised], receivers: Sequence[Receiver]) -> None:
+def deliver(emitted: Sequence[Emitted], receivers: Sequence[Receiver]) -> None:
     for receiver in receivers:
-        if wanted := [each for each in raised if event_type(each.event) in receiver.kinds]:
+        if wanted := [each for each in emitted if event_type(each.event) in receiver.kinds]:
             receiver.write(wanted)

@@ -15,14 +15,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from streamdet.sinks.base import Mark, Outlet, Sent, json_lines
+from streamdet.sinks.base import Mark, Sent, Sink, json_lines
 from streamdet.storage.journal import Entry
 from streamdet.storage.pages import sync_folder
 
 _CLOCK_SLACK_SECONDS = 60  # a file server's clock may differ from ours
 
 
-class FileOutlet(Outlet):
+class FileSink(Sink):
     def __init__(self, path: str) -> None:
         self._path = Path(path)
         self._returned: Mark | None = None  # any other mark may be from before a crash

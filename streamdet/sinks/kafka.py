@@ -7,21 +7,21 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from streamdet.core.kafka import connection_faults
-from streamdet.sinks.base import Mark, Outlet, SendError, Sent
-from streamdet.sinks.spec import Sink
+from streamdet.sinks.base import Mark, SendError, Sent, Sink
+from streamdet.sinks.spec import SinkConfig
 from streamdet.storage.journal import Entry
 
 
-class KafkaOutlet(Outlet):
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+class KafkaSink(Sink):
+    def __init__(self, config: SinkConfig) -> None:
+        self._config = config
         self._producer: KafkaProducer | None = None
 
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
-        topic, timeout = self._sink.topic, self._sink.timeout
+        topic, timeout = self._config.topic, self._config.timeout
         try:
             producer = self._producer = self._producer or KafkaProducer(
-                max_block_ms=timeout * 1000, **self._sink.client_options()
+                max_block_ms=timeout * 1000, **self._config.client_options()
             )
             producer.partitions_for(topic)
             futures, too_large = {}, set(range(len(entries)))

@@ -10,7 +10,7 @@ from streamdet.core.events import EventType
 from streamdet.core.kafka import Connection
 
 
-class Sink(Connection, frozen=True):
+class SinkConfig(Connection, frozen=True):
     type: Literal["file", "stdout", "kafka", "webhook"]
     events: tuple[EventType, ...] = ("alert",)
     max_rate: str | None = None

@@ -46,7 +46,7 @@ def fold(
     sending, counts, storm = [], dict(used.counts), used.storm
     for entry in entries:
         if entry.type == "alert":
-            period = entry.stamp // rate.microseconds
+            period = entry.stream_time // rate.microseconds
             if period not in counts:
                 sending += storm_entries(Allowance(storm=storm))
                 storm = None

@@ -11,18 +11,18 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from streamdet.core.http import request
-from streamdet.sinks.base import Mark, Outlet, SendError, Sent
-from streamdet.sinks.spec import Sink
+from streamdet.sinks.base import Mark, SendError, Sent, Sink
+from streamdet.sinks.spec import SinkConfig
 from streamdet.storage.journal import Entry
 
-_LONGEST_RETRY_AFTER = 3600
+_MAX_RETRY_AFTER = 3600
 _REFUSALS = (400, 413, 415, 422)  # these fault the event itself, so another try would not help
 
 
-class Webhook(Outlet):
+class WebhookSink(Sink):
     batch_size = 1  # so that a failure repeats no event that got through
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: SinkConfig) -> None:
         self._url, self._secret, self._timeout = str(sink.url), sink.secret, sink.timeout
 
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
@@ -59,4 +59,4 @@ class Webhook(Outlet):
 def _retry_after(header: str) -> float:
     date = parsedate_tz(header)
     seconds = mktime_tz(date) - time.time() if date else float(header) if header.isdecimal() else 0
-    return min(seconds, _LONGEST_RETRY_AFTER)
+    return min(seconds, _MAX_RETRY_AFTER)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError, quote
 from streamdet.core.formats import Decimal, TimeFormat
 from streamdet.sources.numbers import decimal_marks
@@ -13,19 +13,19 @@ from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.times import time_formats
 
 MAX_HELD_ROWS = 2_000_000
-_LEAST_SAMPLE = 1000
+_MIN_SAMPLE = 1000
 
 
 @dataclass
-class Spelling:
+class ColumnFormats:
     """What is settled so far. An open column holds nothing yet that readings differ on."""
 
     decimals: dict[str, Decimal | None]
     time_format: TimeFormat | None
 
     @classmethod
-    def of(cls, layout: Layout) -> Spelling:
-        return cls(dict.fromkeys(layout.numbers, layout.decimal), layout.time_format)
+    def of(cls, schema: InputSchema) -> ColumnFormats:
+        return cls(dict.fromkeys(schema.numbers, schema.decimal), schema.time_format)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -37,7 +37,9 @@ class Spelling:
         return {key: value for key, value in keys.items() if value}
 
 
-def settle(chunks: Iterable[RawRows], layout: Layout, spelling: Spelling) -> Iterator[RawRows]:
+def infer_formats(
+    chunks: Iterable[RawRows], schema: InputSchema, formats: ColumnFormats
+) -> Iterator[RawRows]:
     """Pass the chunks on, holding them back until `spelling` says how to read them."""
     held: list[RawRows] = []
     rows = next_try = 0
@@ -46,23 +48,23 @@ def settle(chunks: Iterable[RawRows], layout: Layout, spelling: Spelling) -> Ite
         rows += len(chunk.positions)
         if rows < next_try:
             continue
-        doubt = _try_settling(held, layout, spelling, sure=rows >= _LEAST_SAMPLE)
+        doubt = _try_inferring(held, schema, formats, sure=rows >= _MIN_SAMPLE)
         if doubt is None:
             yield from held
             held, rows = [], 0
         elif rows > MAX_HELD_ROWS:
             raise ConfigError(doubt)
         next_try = 2 * rows
-    if held and (doubt := _try_settling(held, layout, spelling, sure=True)):
+    if held and (doubt := _try_inferring(held, schema, formats, sure=True)):
         raise ConfigError(doubt)
     yield from held
 
 
-def _try_settling(
-    held: list[RawRows], layout: Layout, spelling: Spelling, sure: bool
+def _try_inferring(
+    held: list[RawRows], schema: InputSchema, formats: ColumnFormats, sure: bool
 ) -> str | None:
     """Say what is still in doubt. A few rows settle only the usual spellings: one may be bad."""
-    for name in [name for name, decimal in spelling.decimals.items() if decimal is None]:
+    for name in [name for name, decimal in formats.decimals.items() if decimal is None]:
         column = _gather(held, name)
         marks = decimal_marks(column, any(chunk.decimal_comma_likely for chunk in held))
         if len(marks) > 1 or (marks == [","] and not sure):
@@ -70,17 +72,17 @@ def _try_settling(
                 f"{name!r} has values such as {_example(column, '[.,]')}, where the mark could be "
                 'for decimals or thousands; set --decimal or fields.decimal to "." or ","'
             )
-        spelling.decimals[name] = marks[0] if marks else None
-    if layout.time and spelling.time_format is None:
-        column = _gather(held, layout.time)
+        formats.decimals[name] = marks[0] if marks else None
+    if schema.time and formats.time_format is None:
+        column = _gather(held, schema.time)
         forms = time_formats(column)
         if len(forms) > 1 or (forms and forms[0].endswith("-first") and not sure):
             choices = " or ".join(f'"{form}"' for form in forms)
             return (
-                f"every date in {layout.time!r}, such as {_example(column, '.')}, can be read in "
+                f"every date in {schema.time!r}, such as {_example(column, '.')}, can be read in "
                 f"more than one way; set --time-format or fields.time_format to {choices}"
             )
-        spelling.time_format = forms[0] if forms else None
+        formats.time_format = forms[0] if forms else None
     return None
 
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bools
-from streamdet.core.batch import Batch, Layout, Origin, Rejected
+from streamdet.core.batch import Batch, InputSchema, Origin, Rejected
 from streamdet.core.errors import quote
 from streamdet.core.masking import mask_field
-from streamdet.sources.column_formats import Spelling
+from streamdet.sources.column_formats import ColumnFormats
 from streamdet.sources.numbers import read_numbers
 from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.times import NO_TIME, read_times
@@ -22,7 +22,11 @@ _NOT_UTF8 = "is not UTF-8; set --encoding or source.encoding"
 
 
 def decode(
-    rows: RawRows, layout: Layout, spelling: Spelling, origins: Sequence[Origin], origin: int
+    rows: RawRows,
+    schema: InputSchema,
+    formats: ColumnFormats,
+    origins: Sequence[Origin],
+    origin: int,
 ) -> Batch:
     count = len(rows.positions)
     columns = {"origin": np.full(count, origin, np.int32), "position": rows.positions}
@@ -41,40 +45,40 @@ def decode(
 
     def reject_cards(name: str, large: Bools) -> None:
         """Columns that have shifted can put one where it would be shown as a number."""
-        if layout.mask and large.any():
+        if schema.mask and large.any():
             texts = as_text(rows.columns[name].filter(large))
             large[large] = np.asarray(pc.not_equal(texts, mask_field(texts, "")))
             reject(name, large, "looks like a card number")
 
-    if layout.time:
-        form = spelling.time_format or "iso8601"
-        columns["time"] = times = read_times(rows.columns[layout.time], form)
+    if schema.time:
+        form = formats.time_format or "iso8601"
+        columns["time"] = times = read_times(rows.columns[schema.time], form)
         reject(
-            layout.time,
+            schema.time,
             times == NO_TIME,
             f"is not a time in the format {form} (fields.time_format)",
         )
         if form.startswith("epoch"):
-            reject_cards(layout.time, times >= _YEAR_2065)
-    for name, decimal in spelling.decimals.items():
+            reject_cards(schema.time, times >= _YEAR_2065)
+    for name, decimal in formats.decimals.items():
         columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
         hint = " in plain form (fields.decimal)" * (decimal == "plain")
         bad = ~np.isfinite(numbers)
-        if name in layout.optional and bad.any():
+        if name in schema.optional and bad.any():
             blank = pc.match_substring_regex(
                 as_text(rows.columns[name]), _MISSING, ignore_case=True
             )
             bad &= ~blank.fill_null(True).to_numpy(zero_copy_only=False)
         reject(name, bad, f"is not a finite number{hint}")
         reject_cards(name, abs(numbers) >= _SMALLEST_CARD)
-    for name in layout.texts:
+    for name in schema.texts:
         raw = rows.columns[name] if name in rows.columns else pa.nulls(count)
         columns[f"text:{name}"] = text = as_text(raw)
         if text.null_count > raw.null_count:
             lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())
             reject(name, lost, _NOT_UTF8)
     for name in (
-        name for name in rows.columns if name in layout.extras or name not in layout.names
+        name for name in rows.columns if name in schema.extras or name not in schema.names
     ):
         raw = rows.columns[name]
         columns[f"other:{name}"] = (
@@ -83,9 +87,9 @@ def decode(
 
     records, positions = pa.record_batch(columns), rows.positions
     if faults:
-        sound = np.ones(count, np.bool_)
-        sound[list(faults)] = False
-        records, positions = records.filter(sound), positions[sound]
+        valid = np.ones(count, np.bool_)
+        valid[list(faults)] = False
+        records, positions = records.filter(valid), positions[valid]
     reasons = sorted([*rows.unparsed, *((int(rows.positions[row]), faults[row]) for row in faults)])
     places = np.searchsorted(positions, [position for position, _ in reasons]).tolist()
     rejected = [

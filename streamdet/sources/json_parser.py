@@ -11,23 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from streamdet.core.arrays import Ints
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.masking import mask_cards
 from streamdet.sources.raw import RawRows
 
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_SAMPLE, _MOST_FIELDS = 1000, 1000
+_SAMPLE, _MAX_FIELDS = 1000, 1000
 _MAX_DEPTH = 1000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class JsonParser:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, schema: InputSchema) -> None:
         self.line = 1
-        self._layout = layout
-        self._seeks_others = layout.others
-        self._decode_only(layout.names)
+        self._schema = schema
+        self._seeks_others = schema.others
+        self._decode_only(schema.names)
 
     def _decode_only(self, names: list[str]) -> None:
         self._names = names
@@ -59,17 +59,17 @@ class JsonParser:
                     _check_depth(message)
             records = list(map(self._decode, messages))
         except _FAULTS:
-            records, sound, readable = [], [], []
+            records, valid, readable = [], [], []
             for message, position in zip(messages, positions.tolist(), strict=True):
                 try:
                     _check_depth(message)
                     records.append(self._decode(message))
-                    sound.append(position)
+                    valid.append(position)
                     readable.append(message)
                 except _FAULTS as fault:
                     if message.strip():
                         faults.append((position, _reason(fault)))
-            positions, messages = np.array(sound, np.int64), readable
+            positions, messages = np.array(valid, np.int64), readable
         columns = {name: self._column(name, records, messages) for name in self._names}
         return RawRows(columns, positions, faults)
 
@@ -87,17 +87,17 @@ class JsonParser:
     def _column(self, name: str, records: list[Any], messages: Sequence[bytes]) -> pa.Array:
         values = self._values(name, records)
         kinds = set(map(type, values)) - {type(None)}
-        if float in kinds and name in self._layout.texts and name not in self._layout.numbers:
+        if float in kinds and name in self._schema.texts and name not in self._schema.numbers:
             # As a float, the id 1.50 would become 1.5.
             values = self._values(name, list(map(self._decode_floats_as_text, messages)))
         if kinds <= {str}:
             return pa.array(values, pa.string())
-        if kinds == {int} or (kinds <= {int, float} and name not in self._layout.texts):
+        if kinds == {int} or (kinds <= {int, float} and name not in self._schema.texts):
             try:
                 return pa.array(values)
             except OverflowError, pa.ArrowInvalid:
                 pass  # too long for Arrow's numbers; as text, no digit is lost
-        if self._layout.decimal == "," and name in self._layout.numbers:
+        if self._schema.decimal == "," and name in self._schema.numbers:
             values = [str(v).replace(".", ",") if isinstance(v, float) else v for v in values]
         return pa.array(map(_as_written, values), pa.string())
 
@@ -123,7 +123,7 @@ def _field_names(messages: Sequence[bytes]) -> list[str]:
         with suppress(*_FAULTS):
             _check_depth(message)
             names |= dict.fromkeys(leaves(msgspec.json.decode(message, type=dict), ""))
-    return [name for name in list(names)[:_MOST_FIELDS] if mask_cards(name) == name]
+    return [name for name in list(names)[:_MAX_FIELDS] if mask_cards(name) == name]
 
 
 def _reach(value: Any, path: list[str]) -> Any:

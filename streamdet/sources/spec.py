@@ -8,7 +8,7 @@ from streamdet.core.errors import ConfigError, quote
 from streamdet.core.kafka import Connection
 
 
-class Source(Connection, frozen=True):
+class SourceConfig(Connection, frozen=True):
     paths: tuple[str, ...] = ()
     encoding: str = "utf-8"
     topic: str | None = None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamdet.config.schema import Config
-from streamdet.core.events import Raised
+from streamdet.core.events import Emitted
 from streamdet.pipeline.counts import Totals
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
@@ -27,7 +27,7 @@ class Checkpoint:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.stores: dict[str, GroupStore] = {}
-        self.unfinished: list[tuple[Group, Raised]] = []  # slides for a LOF that is now off
+        self.unfinished: list[tuple[Group, Emitted]] = []  # slides for a LOF that is now off
         self._id_lengths: list[int] = []
         self._ids = RecordLog(database, "ids")
         self._ids_saved = database.load("ids").get("", 0)

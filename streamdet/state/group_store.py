@@ -14,7 +14,7 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
-from streamdet.core.events import Raised
+from streamdet.core.events import Emitted
 from streamdet.detectors.distance import choose_radius
 from streamdet.features.extractor import Learnt
 from streamdet.features.history import History, Owned
@@ -25,10 +25,10 @@ from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
 from streamdet.storage.record_log import RecordLog, clear_logs
 
-_LEAST_SNAPSHOT_GAP = 100_000
+_MIN_SNAPSHOT_GAP = 100_000
 
 
-class Meaning(Struct):
+class FeatureSchema(Struct):
     """What stored features depend on. Scales and thresholds apply afterwards, and may change."""
 
     timed: bool
@@ -36,14 +36,14 @@ class Meaning(Struct):
     features: list[tuple[str, dict[str, Any]]]
 
     @classmethod
-    def of(cls, config: Config) -> Meaning:
+    def of(cls, config: Config) -> FeatureSchema:
         features = [(name, replace(each, scale=None)) for name, each in config.features.items()]
         as_stored = msgspec.json.decode(msgspec.json.encode(features))
         return cls(bool(config.fields.time), config.window.by, list(map(tuple, as_stored)))
 
 
 class SavedGroup(Struct):
-    meaning: Meaning
+    meaning: FeatureSchema
     arrived: int
     primed: int
     alerts: int
@@ -74,7 +74,7 @@ class GroupStore:
     """Follows a group from its making."""
 
     def __init__(self, database: Database, group: Group) -> None:
-        self._database, self._group, self._meaning = database, group, Meaning.of(group.config)
+        self._database, self._group, self._meaning = database, group, FeatureSchema.of(group.config)
         self._records = records_of(database, group.name)
         self._pending: list[tuple[int, Batch, Ints, Floats | None]] = []
         self._history_at = self._clock_returns = 0
@@ -88,10 +88,10 @@ class GroupStore:
         database, group, judging = self._database, self._group, self._group.judging
         if not group.arrived:
             self._forget()
-        for first, batch, stamps, values in self._pending:
+        for first, batch, stream_times, values in self._pending:
             if first == 0:
                 self._forget()
-            stored = to_stored(batch, stamps, values, group.config.features)
+            stored = to_stored(batch, stream_times, values, group.config.features)
             self._records.append(first, stored)
         self._pending = []
         if judging:
@@ -116,7 +116,7 @@ class GroupStore:
         )
         database.save("group", {group.name: saved if group.arrived else None})
 
-    def restore(self, saved: SavedGroup) -> list[Raised]:
+    def restore(self, saved: SavedGroup) -> list[Emitted]:
         """Returns the events of slides that waited for a LOF that is now off."""
         group = self._group
         if saved.meaning != self._meaning:
@@ -145,10 +145,10 @@ class GroupStore:
         judging.survey.resume(dict(self._database.load_one("outliers", group.name) or []))
         return judging.resume(saved.judging, *rows.last(saved.arrived - first))
 
-    def _record(self, first: int, batch: Batch, stamps: Ints, values: Floats | None) -> None:
+    def _record(self, first: int, batch: Batch, stream_times: Ints, values: Floats | None) -> None:
         if first == 0:
             self._pending = []
-        self._pending.append((first, batch, stamps, values))
+        self._pending.append((first, batch, stream_times, values))
 
     def _forget(self) -> None:
         """The group begins again at record 0."""
@@ -159,7 +159,7 @@ class GroupStore:
     def _snapshot_if_due(self) -> None:
         group, history = self._group, self._group.extractor.history
         retained = max(group.config.state.retain_records, group.config.window.capacity)
-        gap = max(len(history), min(retained, _LEAST_SNAPSHOT_GAP))
+        gap = max(len(history), min(retained, _MIN_SNAPSHOT_GAP))
         # A snapshot costs as much as there are entities, so it waits for as many records. But the
         # records no longer tell how the history went, once their stamps have been lowered.
         if group.arrived - self._history_at >= gap or group.clock_returns != self._clock_returns:

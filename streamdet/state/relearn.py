@@ -20,7 +20,7 @@ from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.state.checkpoint import Checkpoint
 from streamdet.state.group_store import (
-    Meaning,
+    FeatureSchema,
     SavedGroup,
     records_of,
     save_history,
@@ -132,7 +132,7 @@ def _recompute(
 
     The records are numbered back from the newest, so that damage leaves no gap.
     """
-    config, meaning, end = group.config, Meaning.of(group.config), saved.arrived
+    config, meaning, end = group.config, FeatureSchema.of(group.config), saved.arrived
     extractor = Extractor(config.features, config.durations, config.history.max_entities)
     starts = [starting_mean(field_values(each, examples)) for each in config.features.values()]
     extractor.learnt, values = Learnt(starts), np.empty((0, len(starts)))
@@ -145,9 +145,9 @@ def _recompute(
             same = meaning == saved.meaning
             new.append(number, page[:cut] if same else with_features(page[:cut], config, unknown))
         if rows := from_stored([page[cut:]] * (cut < len(page)), config, group.secret):
-            if rows.stamps[0] < now:
-                extractor.history.lower_times(int(rows.stamps[0]))
-            computed, now = extractor.values(rows.batch, rows.stamps), rows.stamps[-1]
+            if rows.stream_times[0] < now:
+                extractor.history.lower_times(int(rows.stream_times[0]))
+            computed, now = extractor.values(rows.batch, rows.stream_times), rows.stream_times[-1]
             new.append(number + cut, with_features(page[cut:], config, computed))
             values = np.concatenate([values, computed])[-len(examples) :]
         number += len(page)

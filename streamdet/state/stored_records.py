@@ -17,25 +17,25 @@ from streamdet.features.keys import key_column
 
 class Rows(NamedTuple):
     batch: Batch
-    stamps: Ints
+    stream_times: Ints
     values: Floats  # (n, d); NaN in the warm-up
 
     def last(self, count: int) -> Rows:
         start = max(0, len(self.batch) - count)
         return Rows(
-            self.batch.slice(start, len(self.batch)), self.stamps[start:], self.values[start:]
+            self.batch.slice(start, len(self.batch)), self.stream_times[start:], self.values[start:]
         )
 
 
 def to_stored(
-    batch: Batch, stamps: Ints, values: Floats | None, names: Iterable[str]
+    batch: Batch, stream_times: Ints, values: Floats | None, names: Iterable[str]
 ) -> pa.RecordBatch:
     coded = batch.columns["origin"].dictionary_encode()
     sources = [msgspec.json.encode(batch.origins[n]).decode() for n in coded.dictionary.to_pylist()]
     columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
     columns |= {
         "origin": pa.DictionaryArray.from_arrays(coded.indices, pa.array(sources, pa.string())),
-        "stamp": stamps,
+        "stamp": stream_times,
     }
     if values is not None:
         columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
@@ -58,7 +58,7 @@ def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
 
 def from_stored(parts: Iterable[pa.RecordBatch], config: Config, secret: bytes) -> Rows | None:
     """A field that was not stored is null. None without rows, or without a needed field."""
-    layout, names = config.layout, config.features
+    schema, names = config.input_schema, config.features
     tables = [pa.table(part) for part in parts]
     if not tables:
         return None
@@ -68,28 +68,28 @@ def from_stored(parts: Iterable[pa.RecordBatch], config: Config, secret: bytes) 
         present = name in table.schema.names
         return table[name].combine_chunks() if present else pa.nulls(len(table), kind)
 
-    needed = ["time"] * bool(layout.time) + [
-        f"number:{f}" for f in layout.numbers if f not in layout.optional
+    needed = ["time"] * bool(schema.time) + [
+        f"number:{f}" for f in schema.numbers if f not in schema.optional
     ]
-    if not {*needed, *(f"text:{field}" for field in layout.keys)} <= set(table.schema.names):
+    if not {*needed, *(f"text:{field}" for field in schema.keys)} <= set(table.schema.names):
         return None
     origins = Origins()
     columns = {"origin": stored_origins(table["origin"].combine_chunks(), origins)}
     columns |= {name: table[name].combine_chunks() for name in ["position", *needed]}
-    for name in (f"number:{field}" for field in layout.optional):
+    for name in (f"number:{field}" for field in schema.optional):
         columns[name] = column(name, pa.float64()).fill_null(np.nan)
-    columns |= {f"text:{field}": column(f"text:{field}", pa.string()) for field in layout.texts}
+    columns |= {f"text:{field}": column(f"text:{field}", pa.string()) for field in schema.texts}
     for field in config.keyed_fields:
         keys = column(f"key:{field}", pa.binary(16))
         if keys.null_count:  # the field had no key then, so its masked text must do
             keys = pc.coalesce(keys, key_column(columns[f"text:{field}"], secret))
         columns[f"key:{field}"] = keys
     # Where stream time went back, the stamps before were lowered to it.
-    stamps = np.minimum.accumulate(table["stamp"].to_numpy()[::-1])[::-1].copy()
+    stream_times = np.minimum.accumulate(table["stamp"].to_numpy()[::-1])[::-1].copy()
     values = [
         column(f"feature:{name}", pa.float64()).to_numpy(zero_copy_only=False) for name in names
     ]
     masker = Masker(config)  # they may have been stored by an older rule, or with masking off
     masker.id_lengths[:] = True
     batch = masker.mask(Batch(pa.record_batch(columns), origins))
-    return Rows(batch, stamps, np.column_stack(values))
+    return Rows(batch, stream_times, np.column_stack(values))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamdet.core.events import Alert, Raised, event_type
+from streamdet.core.events import Alert, Emitted, event_type
 from streamdet.storage.database import Database
 from streamdet.storage.migrations import checksum
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class Entry(NamedTuple):
     type: str
-    stamp: int  # stream time
+    stream_time: int  # stream time
     entity: str | None
     body: bytes
     resolution: int = 0  # of stream time, in microseconds; 0 if it is under a second
@@ -30,18 +30,18 @@ class Entry(NamedTuple):
         return f"the {self.type} {event.get('id') or 'event'}"
 
 
-def entries_of(raised: Sequence[Raised], entity: str | None, timed: bool) -> list[Entry]:
+def entries_of(emitted: Sequence[Emitted], entity: str | None, timed: bool) -> list[Entry]:
     """Unless the records are `timed`, the wall clock stands in for stream time."""
     now = time.time_ns() // 1000
     return [
         Entry(
             event_type(event),
-            stamp if timed else now,
+            stream_time if timed else now,
             event.record.get(entity) if entity and isinstance(event, Alert) else None,
             msgspec.json.encode(event),
             resolution,
         )
-        for _, stamp, event, _, resolution in raised
+        for _, stream_time, event, _, resolution in emitted
     ]
 
 
@@ -81,9 +81,9 @@ class Journal:
         cases = (f"[{c}{c.swapcase()}]" if c.isalpha() or c in "*?[" else c for c in text)
         return _intact(self._select(clauses, f"*{''.join(cases)}*", most))
 
-    def alert_stamps(self, most: int) -> list[int]:
+    def alert_times(self, most: int) -> list[int]:
         query = "SELECT stamp FROM events WHERE type = 'alert' ORDER BY stamp DESC LIMIT ?"
-        return [stamp for (stamp,) in self._database.run(query, most)]
+        return [stream_time for (stream_time,) in self._database.run(query, most)]
 
     def drop_through(self, number: int) -> None:
         self._database.run("DELETE FROM events WHERE number <= ?", number)

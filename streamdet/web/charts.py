@@ -11,7 +11,7 @@ from streamdet.core.batch import DAY, SECOND
 from streamdet.offline.tuning import Trial
 from streamdet.web.ticks import Tick, round_ticks
 
-_MOST_BARS = 72
+_MAX_BARS = 72
 _STRAY_LULL = 366 * DAY
 _PERIODS = {
     "second": SECOND,
@@ -49,19 +49,23 @@ class Curves(NamedTuple):
     marks: dict[str, float]
 
 
-def alert_rate(stamps: Ints, now: int | None = None) -> Rate | None:
+def alert_rate(stream_times: Ints, now: int | None = None) -> Rate | None:
     """Up to `now`, or else the last alert. Alerts beyond a lull of a year are taken for strays."""
-    if not len(stamps):
+    if not len(stream_times):
         return None
-    stamps = np.sort(stamps)
-    stamps = max(np.split(stamps, np.flatnonzero(np.diff(stamps) > _STRAY_LULL) + 1), key=len)
-    end = now if now and 0 < now - stamps[-1] < _STRAY_LULL else int(stamps[-1])
+    stream_times = np.sort(stream_times)
+    stream_times = max(
+        np.split(stream_times, np.flatnonzero(np.diff(stream_times) > _STRAY_LULL) + 1), key=len
+    )
+    end = now if now and 0 < now - stream_times[-1] < _STRAY_LULL else int(stream_times[-1])
     name, period = next(
-        (each for each in _PERIODS.items() if (end - stamps[0]) // each[1] < _MOST_BARS),
+        (each for each in _PERIODS.items() if (end - stream_times[0]) // each[1] < _MAX_BARS),
         ("century", _PERIODS["century"]),
     )
-    first = min(int(stamps[0]) // period, end // period - 11)
-    counts = np.bincount(stamps // period - first, minlength=end // period - first + 1).tolist()
+    first = min(int(stream_times[0]) // period, end // period - 11)
+    counts = np.bincount(
+        stream_times // period - first, minlength=end // period - first + 1
+    ).tolist()
     width, length = 100 / len(counts), 10 if period >= DAY else 16 if period >= 60 * SECOND else 19
     times = [iso_time((first + n) * period)[:length].replace("T", " ") for n in range(len(counts))]
     bars = [

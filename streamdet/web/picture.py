@@ -15,9 +15,9 @@ from streamdet.distance.colours import COLOURS
 from streamdet.distance.lattice import MAX_INDEX
 from streamdet.web.ticks import Tick, round_ticks
 
-_MOST_CELLS = 4000
+_MAX_CELLS = 4000
 _COARSE_BINS = 70
-_MOST_MARKS = 1000
+_MAX_MARKS = 1000
 _ROOM_FOR_CELLS = 64 << 20
 _LINEAR_RADII = 2  # how far from the middle an axis stays about linear
 _MARGIN = 3
@@ -73,7 +73,7 @@ def draw(
     try:
         for points in pages:
             if shift is None and len(points):  # a cell's index is bounded, so far data is moved in
-                middle = np.median(points[:_MOST_MARKS] / 2, axis=0) * 2
+                middle = np.median(points[:_MAX_MARKS] / 2, axis=0) * 2
                 shift = np.where(abs(middle) > grid.side * MAX_INDEX / 16, middle, 0)
             grid.add(
                 np.ascontiguousarray(
@@ -88,7 +88,7 @@ def draw(
     indices, counts, colours = grid.cells()
     lows = indices.astype(np.float64) * grid.side + shift
     highs = lows + grid.side
-    marks = {kind: points[-_MOST_MARKS:] for kind, points in marks.items()}
+    marks = {kind: points[-_MAX_MARKS:] for kind, points in marks.items()}
     everything = np.concatenate([lows, highs, *marks.values()])
     axes = [
         _Axis(float(lows[counts.argmax(), axis]), _LINEAR_RADII * radius, everything[:, axis])
@@ -101,7 +101,7 @@ def draw(
         return np.column_stack([across, 100 - up])
 
     boxes = np.hstack([placed(lows, _MARGIN), placed(highs, 100 - _MARGIN)])
-    if len(boxes) > _MOST_CELLS:  # the fullest in each bin stands for it
+    if len(boxes) > _MAX_CELLS:  # the fullest in each bin stands for it
         step, by_count = 100 / _COARSE_BINS, np.argsort(-counts, kind="stable")
         bins = np.floor((boxes[by_count, :2] + boxes[by_count, 2:]) / 2 / step)
         _, firsts = np.unique(bins @ [1, 1000], return_index=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from streamdet.core.events import Alert, Outlier, Raised
+from streamdet.core.events import Alert, Emitted, Outlier
 from streamdet.offline.scan.table import ScanTable
 from streamdet.offline.score_tables import LIMIT_NOTE, quality_table, trial_table
 from streamdet.offline.tuning import Trial
@@ -22,8 +22,8 @@ from streamdet.web.render import page, short_place
 from streamdet.web.spreadsheet import csv_link
 from streamdet.web.window_view import WindowView
 
-MOST_LISTED = 500
-MOST_IN_CSV = 100_000
+MAX_LISTED = 500
+MAX_IN_CSV = 100_000
 _CELLS_ACROSS = 20  # radii, where LOF leaves the picture without one
 
 
@@ -33,13 +33,13 @@ class ReplayReport:
     kinds = ("alert",)
 
     def __init__(self) -> None:
-        self._stamps = array("q")
+        self._stream_times = array("q")
         self._alerts: list[Alert] = []
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        self._stamps.extend(each.stamp for each in raised)
-        self._alerts += (each.event for each in raised if isinstance(each.event, Alert))
-        if len(self._alerts) > 2 * MOST_IN_CSV:
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        self._stream_times.extend(each.stream_time for each in emitted)
+        self._alerts += (each.event for each in emitted if isinstance(each.event, Alert))
+        if len(self._alerts) > 2 * MAX_IN_CSV:
             self._alerts = self._highest()
 
     def html(self, inputs: Sequence[str], pipeline: Pipeline, summary: Summary) -> str:
@@ -63,17 +63,17 @@ class ReplayReport:
             inputs,
             summary,
             [[*keys, *config.fields.shown, *config.features, "source"], *rows],
-            picture=view and view.draw(alerts[MOST_LISTED - 1 :: -1]),
+            picture=view and view.draw(alerts[MAX_LISTED - 1 :: -1]),
             picture_title="The last window" + (f" of {view.group}" if view and view.group else ""),
             projected=len(config.features) > 2,
-            rate=alert_rate(np.array(self._stamps)) if config.fields.time else None,
+            rate=alert_rate(np.array(self._stream_times)) if config.fields.time else None,
             scores=summary.quality and quality_table(summary.quality),
             note=LIMIT_NOTE,
-            alerts=alerts[:MOST_LISTED],
+            alerts=alerts[:MAX_LISTED],
         )
 
     def _highest(self) -> list[Alert]:
-        return heapq.nlargest(MOST_IN_CSV, self._alerts, key=lambda alert: alert.score)
+        return heapq.nlargest(MAX_IN_CSV, self._alerts, key=lambda alert: alert.score)
 
 
 class ScanReport:
@@ -84,7 +84,7 @@ class ScanReport:
         """Pass the results on, and keep the oddest."""
         for part in results:
             self._outliers += part
-            if len(self._outliers) > 2 * MOST_IN_CSV:
+            if len(self._outliers) > 2 * MAX_IN_CSV:
                 self._outliers = self._oddest()
             yield part
 
@@ -100,7 +100,7 @@ class ScanReport:
         ]
         rows.insert(0, ["row", measure, *table.columns, *others])
         marked = np.reshape(
-            [list(each.values.values()) for each in outliers[:MOST_LISTED]], (-1, points.dimensions)
+            [list(each.values.values()) for each in outliers[:MAX_LISTED]], (-1, points.dimensions)
         )
         points.transform(marked)
         if not radius and points.rows:
@@ -118,12 +118,12 @@ class ScanReport:
             picture=draw(pages, measures, radius or 1, summary.needed, {"outlier": marked[:, :2]}),
             picture_title="The table",
             projected=points.dimensions > 2,
-            outliers=rows[: MOST_LISTED + 1],
+            outliers=rows[: MAX_LISTED + 1],
             note=f"{summary.algorithm}, passes {summary.passes:g}: {summary.why}.",
         )
 
     def _oddest(self) -> list[Outlier]:
-        return heapq.nsmallest(MOST_IN_CSV, self._outliers, key=lambda each: each.neighbors or 0)
+        return heapq.nsmallest(MAX_IN_CSV, self._outliers, key=lambda each: each.neighbors or 0)
 
 
 def tune_report(inputs: Sequence[str], counts: Counts, trials: Sequence[Trial]) -> str:

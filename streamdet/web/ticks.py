@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats
 
-_LEAST_GAP = 13  # percent of the axis
+_MIN_GAP = 13  # percent of the axis
 
 
 class Tick(NamedTuple):
@@ -31,7 +31,7 @@ def round_ticks(low: float, high: float, place: Callable[[Floats], Floats]) -> l
     values = np.array([value for value in candidates if low <= value <= high])
     ticks: list[Tick] = []
     for value, at in zip(values.tolist(), place(values).tolist(), strict=True):
-        if all(abs(at - tick.place) >= _LEAST_GAP for tick in ticks):
+        if all(abs(at - tick.place) >= _MIN_GAP for tick in ticks):
             ticks.append(Tick(round(at, 2), short(value)))
     return ticks
 

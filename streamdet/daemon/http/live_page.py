@@ -23,10 +23,10 @@ from streamdet.web.window_view import WindowView
 
 _LISTED = 50
 _CHARTED = 20_000
-_LONGEST_SEARCH = 200
-_MOST_REMEMBERED = 64
+_MAX_SEARCH = 200
+_MAX_REMEMBERED = 64
 _REST_RATIO = 150  # a part is not made again for this many times as long as it took
-_LOOP_PATIENCE_SECONDS = 5
+_LOOP_TIMEOUT_SECONDS = 5
 
 
 class LivePage:
@@ -36,11 +36,11 @@ class LivePage:
         self._made: dict[Hashable, tuple[object, float, str]] = {}
 
     def html(self) -> str:
-        config = self._status.lanes.config
+        config = self._status.partitions.config
         return render.page("live", features=list(config.features), grouped=config.window.grouped)
 
     def view(self, asked: Mapping[str, str]) -> dict[str, Any]:
-        status, features = self._status, list(self._status.lanes.config.features)
+        status, features = self._status, list(self._status.partitions.config.features)
         groups, counts, search = status.groups, status.counts, asked.get("search", "").strip()
         largest = max(groups, key=lambda name: groups[name].accepted, default="")
         name = asked["group"] if asked.get("group") in groups else largest
@@ -59,22 +59,26 @@ class LivePage:
             "outliers in it": group.slide.outliers if group and group.slide else 0,
         }
         clock = {iso_time(int(now * SECOND))[:10]: iso_time(int(now * SECOND))[11:19]}
-        no_top = "None yet." if status.lanes.config.lof else "[lof] is off."
+        no_top = "None yet." if status.partitions.config.lof else "[lof] is off."
         with self._turn:
             parts = {
                 "figures": render.part("figures", {**figures, **(clock if now else {})}),
                 "group": render.part("options", sorted(groups), name),
                 "picture": self._part(
                     partial(self._picture, name, axes or (0,)),
-                    (counts.read, status.lanes.config.digest),
+                    (counts.read, status.partitions.config.digest),
                 ),
                 "rate": self._part(partial(self._rate), (events, now)),
-                "feed": self._part(partial(self._feed, search[:_LONGEST_SEARCH]), events),
+                "feed": self._part(partial(self._feed, search[:_MAX_SEARCH]), events),
                 "top": render.part("top", group.top[:_LISTED] if group else (), no_top),
                 "health": render.part("health", list(self._health())),
             }
         problems = status.problems()
-        return {"stage": "; ".join(problems) or status.stage, "sound": not problems, "parts": parts}
+        return {
+            "stage": "; ".join(problems) or status.stage,
+            "healthy": not problems,
+            "parts": parts,
+        }
 
     def _part(self, make: partial[str], version: object) -> str:
         key = make.func, make.args
@@ -84,20 +88,20 @@ class LivePage:
             made_for, html = version, make()
             rests_until = time.monotonic() + _REST_RATIO * min(time.thread_time() - began, 0.2)
         self._made[key] = made_for, rests_until, html
-        if len(self._made) > _MOST_REMEMBERED:
+        if len(self._made) > _MAX_REMEMBERED:
             del self._made[next(iter(self._made))]
         return html
 
     def _picture(self, name: str, axes: tuple[int, ...]) -> str:
-        lanes = self._status.lanes
+        partitions = self._status.partitions
 
         def copy_window() -> WindowView | None:
-            groups = (lane.engine.pipeline.groups.get(name) for lane in lanes)
+            groups = (partition.engine.pipeline.groups.get(name) for partition in partitions)
             return next((WindowView.of(group, axes) for group in groups if group), None)
 
-        view, config = None, lanes.config
+        view, config = None, partitions.config
         if name in self._status.groups:
-            view = self._status.ask(copy_window).result(_LOOP_PATIENCE_SECONDS)
+            view = self._status.ask(copy_window).result(_LOOP_TIMEOUT_SECONDS)
         picture = view and view.draw(list(map(alert_in, self._latest(""))))
         otherwise = (
             "It is drawn once the warm-up has ended." if config.distance else "[distance] is off."
@@ -106,9 +110,9 @@ class LivePage:
         return render.part("picture", picture, len(axes) < len(config.features), otherwise)
 
     def _rate(self) -> str:
-        stamps = self._from_journals(lambda journal: journal.alert_stamps(_CHARTED))
+        stream_times = self._from_journals(lambda journal: journal.alert_times(_CHARTED))
         now = max((group.stream_time for group in self._status.groups.values()), default=0)
-        chart = alert_rate(np.sort(stamps)[-_CHARTED:], int((now or time.time()) * SECOND))
+        chart = alert_rate(np.sort(stream_times)[-_CHARTED:], int((now or time.time()) * SECOND))
         return render.part("rate", chart)
 
     def _feed(self, search: str) -> str:
@@ -118,7 +122,7 @@ class LivePage:
     def _latest(self, search: str) -> list[Alert | Suppressed]:
         as_in_json = msgspec.json.encode(search)[1:-1].decode()
         found = self._from_journals(lambda journal: journal.latest(as_in_json, _LISTED))
-        found.sort(key=lambda entry: entry.stamp, reverse=True)
+        found.sort(key=lambda entry: entry.stream_time, reverse=True)
         events = [
             msgspec.json.decode(each.body, type=Alert | Suppressed) for each in found[:_LISTED]
         ]
@@ -127,13 +131,13 @@ class LivePage:
     def _from_journals(self, read: Callable[[Journal], list[Any]]) -> list[Any]:
         """On connections of its own, for which no commit waits."""
         found = []
-        for lane in self._status.lanes:
-            with closing(Database(lane.engine.database.folder, read_only=True)) as database:
+        for partition in self._status.partitions:
+            with closing(Database(partition.engine.database.folder, read_only=True)) as database:
                 found += read(Journal(database))
         return found
 
     def _health(self) -> Iterator[tuple[str, bool, str]]:
-        status, config = self._status, self._status.lanes.config
+        status, config = self._status, self._status.partitions.config
         problems, counts = list(status.source.problems.values()), status.counts
         unread = f"{status.source.lag:,} {'records' if config.source.topic else 'bytes'} unread"
         yield "source", not problems, "; ".join(problems) or unread

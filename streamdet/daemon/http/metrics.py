@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from streamdet.config.schema import spelt
+from streamdet.config.schema import value_text
 from streamdet.daemon.status import Status
 from streamdet.distance.colours import COLOURS
 
@@ -56,7 +56,7 @@ class Metrics(Collector):
         ]
 
     def _of_windows(self) -> list[Metric]:
-        groups, features = self._status.groups.values(), self._status.lanes.config.features
+        groups, features = self._status.groups.values(), self._status.partitions.config.features
         slides = [group.slide for group in groups if group.slide]
         cells = {c: sum(slide.cells[c] for slide in slides if slide.cells) for c in COLOURS}
         drift = {
@@ -89,10 +89,10 @@ class Metrics(Collector):
         ]
 
     def _of_listed_groups(self) -> Iterator[Metric]:
-        config, groups = self._status.lanes.config, self._status.groups.items()
+        config, groups = self._status.partitions.config, self._status.groups.items()
         members = {
             value: [group for name, group in groups if config.window.value_in(name) == value]
-            for value in map(spelt, config.metrics.groups)
+            for value in map(value_text, config.metrics.groups)
         }
         for name, meaning, field in _BY_GROUP if members else ():
             totals = {value: sum(getattr(g, field) for g in own) for value, own in members.items()}

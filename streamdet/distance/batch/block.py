@@ -13,8 +13,8 @@ from streamdet.distance.counting import count_neighbours
 from streamdet.distance.partition import fit_partition, locate
 from streamdet.distance.records import HOMELESS
 
-_LEAST_SHARE = 20_000  # points that are worth a thread, when each costs a few nanoseconds
-_LEAST_SEARCHES = 500
+_MIN_SHARE = 20_000  # points that are worth a thread, when each costs a few nanoseconds
+_MIN_SEARCHES = 500
 _MANY = 400
 
 
@@ -56,7 +56,7 @@ class Block:
                 _count_cells(cells, self._sizes, points, homes, part, self._limit, wanted, counts)
             _search(cells, self._size, points, homes, part, self._limit, wanted, counts)
 
-        on_all_cores(search, rows, max(4, _LEAST_SEARCHES * _MANY // max(wanted, _MANY)))
+        on_all_cores(search, rows, max(4, _MIN_SEARCHES * _MANY // max(wanted, _MANY)))
 
     def _locate(self, points: Floats) -> Int32s:
         homes = np.full(len(points), HOMELESS, np.int32)
@@ -65,7 +65,7 @@ class Block:
             tree = self._tree._replace(walkers=np.empty_like(self._tree.walkers))
             locate(tree, points, homes, rows.start, rows.stop)
 
-        on_all_cores(descend, range(len(points)), _LEAST_SHARE)
+        on_all_cores(descend, range(len(points)), _MIN_SHARE)
         return homes
 
 

@@ -15,7 +15,7 @@ Algorithm = Literal["auto", "cell", "cell-disk", "nested-loop"]
 # In memory, NL's own cells beat the paper's grid above this, and tie with it there.
 _CELL_DIMENSIONS = 3
 _SAMPLE = 16_384
-_MOST_UNDECIDED = 0.1
+_MAX_UNDECIDED = 0.1
 
 
 class Scanned(NamedTuple):
@@ -81,4 +81,4 @@ def _is_crowded(table: PagedTable, radius: float, needed: int) -> bool:
     grid.add(table.sample(step))
     grid.colour(max(1, round(needed / step)))
     _, counts, colours = grid.cells()
-    return bool(counts[colours >= YELLOW].sum() < _MOST_UNDECIDED * counts.sum())
+    return bool(counts[colours >= YELLOW].sum() < _MAX_UNDECIDED * counts.sum())

@@ -20,7 +20,7 @@ _ZONES = 64  # a cell notes its pages in one word, so a longer table shares each
 _REACH = 1.26  # radii from a row to the centre of a cell that may hold a neighbour: 1.25, rounded
 _BYTES_PER_CELL = 24  # besides the grid's own
 _CELLS_AT_ONCE = 4096
-_LEAST_GRID_BYTES = 1 << 22
+_MIN_GRID_BYTES = 1 << 22
 
 
 class DoesNotFit(Exception):
@@ -32,7 +32,7 @@ def find_all_outs_m(table: PagedTable, radius: float, needed: int, memory: int) 
     rows, dimensions = table.rows, table.dimensions
     held = rows * (8 * dimensions + 8 + block_bytes(dimensions))
     if held > memory:
-        raise DoesNotFit("the table", held + rows * _worst_bytes(dimensions) + _LEAST_GRID_BYTES)
+        raise DoesNotFit("the table", held + rows * _worst_bytes(dimensions) + _MIN_GRID_BYTES)
     points, grid = (
         table.read(0, table.pages),
         CellGrid(radius, dimensions, memory - held, yellow=False),
@@ -46,7 +46,7 @@ def find_all_outs_m(table: PagedTable, radius: float, needed: int, memory: int) 
     suspects = _among_themselves(Suspects.among(chosen, points[chosen]), radius, needed)
     near = _within_reach(grid, ~resident, suspects, radius)
     others = points.take(np.flatnonzero(near[cell_of]), axis=0)
-    return _against(suspects, [others], radius, needed).convicted()
+    return _against(suspects, [others], radius, needed).outliers()
 
 
 def find_all_outs_d(table: PagedTable, radius: float, needed: int, memory: int) -> Outliers:
@@ -63,7 +63,7 @@ def find_all_outs_d(table: PagedTable, radius: float, needed: int, memory: int) 
     buffer_rows = spare // (block_bytes(table.dimensions) + 8 * table.dimensions)
     others = (points for _, points in _rows_in(table, grid, zones, near))
     buffers = _buffered(others, buffer_rows - table.page_rows)
-    return _against(suspects, buffers, radius, needed).convicted()
+    return _against(suspects, buffers, radius, needed).outliers()
 
 
 def _map_to_cells(table: PagedTable, radius: float, memory: int) -> tuple[CellGrid, Ints]:
@@ -150,7 +150,7 @@ def _add(grid: CellGrid, points: Floats, table: PagedTable, held: int) -> Int32s
     try:
         return grid.add(points)
     except GridFull:
-        needs = held + table.rows * _worst_bytes(table.dimensions) + _LEAST_GRID_BYTES
+        needs = held + table.rows * _worst_bytes(table.dimensions) + _MIN_GRID_BYTES
         raise DoesNotFit("the cell table", needs) from None
 
 

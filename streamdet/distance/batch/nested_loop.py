@@ -71,7 +71,7 @@ def _thin_out(
 ) -> tuple[Suspects, Ints]:
     """Drop the inliers, and move those of the turns up to `finished` to `found`."""
     short = suspects.counts < wanted
-    if (convicted := short & (turns <= finished)).any():
-        found.append(suspects.only(convicted).convicted())
-    remaining = short & ~convicted
+    if (outliers := short & (turns <= finished)).any():
+        found.append(suspects.only(outliers).outliers())
+    remaining = short & ~outliers
     return (suspects, turns) if remaining.all() else (suspects.only(remaining), turns[remaining])

@@ -17,7 +17,7 @@ from streamdet.storage.paged_table import PagedTable
 
 _LARGEST_BLOCK_BYTES = 32 << 20
 _BLOCKS_PER_TASK_SLOT = 3
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 Task = tuple[Any, Callable[..., Any], tuple[Any, ...]]  # a tag, and what to call with what
 
@@ -49,7 +49,7 @@ def shared_out(
 
         for asked, more in _results(cluster, slots, tasks()):
             suspects.counts[asked] += more
-        return suspects.only(suspects.counts < wanted).convicted()
+        return suspects.only(suspects.counts < wanted).outliers()
 
     first_looks = (
         (None, _suspects, (table.read(page, pages), page * table.page_rows, radius, wanted))
@@ -69,7 +69,7 @@ def _results(cluster: Cluster, slots: int, tasks: Iterable[Task]) -> Iterator[tu
     running: dict[Future[Any], Any] = {}
 
     def finished() -> Iterator[tuple[Any, Any]]:
-        while not (done := wait(running, _PATIENCE_SECONDS, FIRST_COMPLETED).done):
+        while not (done := wait(running, _TIMEOUT_SECONDS, FIRST_COMPLETED).done):
             cluster.count_workers()
         for future in done:
             yield running.pop(future), future.result()

@@ -35,7 +35,7 @@ class Suspects(NamedTuple):
         places = np.flatnonzero(chosen)
         return Suspects._make(column.take(places, axis=0) for column in self)
 
-    def convicted(self) -> Outliers:
+    def outliers(self) -> Outliers:
         """For suspects that have met every row."""
         return Outliers(self.rows, self.counts - 1)
 

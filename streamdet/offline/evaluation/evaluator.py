@@ -14,10 +14,10 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, Batch
 from streamdet.core.errors import ConfigError
-from streamdet.core.events import Alert, Raised
+from streamdet.core.events import Alert, Emitted
 from streamdet.offline.evaluation.known_fraud import labels_in, read_fraud_ids
 
-_LONGEST_LULL_DAYS = 31
+_MAX_LULL_DAYS = 31
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Quality(Struct):
     detectors: dict[str, Score]  # with both on, also "either"
 
 
-class Scorer:
+class Evaluator:
     """A group's recorder, and a receiver of alerts."""
 
     kinds = ("alert",)
@@ -63,12 +63,15 @@ class Scorer:
         self._first, self._last = np.inf, -np.inf
         self._ranked: tuple[Floats, Ints] | None = None
 
-    def record(self, first: int, batch: Batch, stamps: Ints, values: Floats | None) -> None:
+    def record(self, first: int, batch: Batch, stream_times: Ints, values: Floats | None) -> None:
         if values is None:
             return
-        days = stamps // DAY
+        days = stream_times // DAY
         self._days.update(days[np.diff(days, prepend=days[0] - 1) != 0].tolist())
-        self._first, self._last = min(self._first, stamps[0]), max(self._last, stamps[-1])
+        self._first, self._last = (
+            min(self._first, stream_times[0]),
+            max(self._last, stream_times[-1]),
+        )
         if not self.labelled:
             return
         labels = self.is_fraud(batch)
@@ -81,8 +84,8 @@ class Scorer:
         for origin, position in zip(origins.tolist(), positions.tolist(), strict=True):
             self._frauds.add(tuple(batch.origins[origin].describe(position).values()))
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        for alert in (each.event for each in raised if isinstance(each.event, Alert)):
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        for alert in (each.event for each in emitted if isinstance(each.event, Alert)):
             self._alerted[alert.detector].add(tuple(alert.source.values()))
 
     def is_fraud(self, batch: Batch) -> Bools:
@@ -104,7 +107,7 @@ class Scorer:
     def days(self) -> float | None:
         """Of stream time, less any long lull, which a mistyped year would make."""
         lulls = np.diff(sorted(self._days))
-        days = (self._last - self._first) / DAY - lulls[lulls > _LONGEST_LULL_DAYS].sum()
+        days = (self._last - self._first) / DAY - lulls[lulls > _MAX_LULL_DAYS].sum()
         return float(days) if days > 0 else None
 
     def score(self, alerts: int, caught: int) -> Score:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamdet.core.arrays import Bools
-from streamdet.core.batch import Batch, Layout
+from streamdet.core.batch import Batch, InputSchema
 from streamdet.core.errors import ConfigError, quote
 from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.reader import Files
@@ -26,9 +26,9 @@ def labels_in(batch: Batch, column: str) -> Bools:
 def read_fraud_ids(path: Path, id_field: str | None) -> tuple[pa.StringArray, int]:
     """And how many are surely ids: the first line of a bare list may be one, or a heading."""
     try:
-        batches = list(Files([str(path)], Layout((), others=True).with_label(id_field)))
+        batches = list(Files([str(path)], InputSchema((), others=True).with_label(id_field)))
     except MissingColumn:
-        batches, id_field = list(Files([str(path)], Layout((), others=True))), None
+        batches, id_field = list(Files([str(path)], InputSchema((), others=True))), None
     ids, doubtful = set[str](), set[str]()
     for batch in batches:
         for row in batch.rejected:

@@ -23,7 +23,7 @@ from streamdet.core.events import (
 )
 from streamdet.core.masking import mask_cards
 from streamdet.core.records import RecentRecords
-from streamdet.core.window_range import Extent
+from streamdet.core.window_range import WindowRange
 from streamdet.density.window import lof_scores
 from streamdet.detectors.distance import DistanceDetector
 from streamdet.detectors.lof import rounded
@@ -97,7 +97,7 @@ def measure(config: Config, scene: Scene, explanation: Explanation) -> None:
     extractor.learnt = scene.learnt
     points, row = extractor.points(scene.rows.values), scene.number - scene.first
     alerts = map(alert_in, explanation.events)
-    raised = {alert.detector for alert in alerts}
+    emitted = {alert.detector for alert in alerts}
     named = zip(config.features, scene.rows.values[row].tolist(), scene.learnt.typical, strict=True)
     explanation.features = {name: FeatureValue(value, usual, 0) for name, value, usual in named}
     if config.distance and scene.radius:
@@ -105,7 +105,7 @@ def measure(config: Config, scene: Scene, explanation: Explanation) -> None:
         detector.grid.append(points)
         detector.grid.move(*_window(config, scene, config.delay))
         reason = _by_distance(config, scene, detector, explanation)
-        explanation.reasons += [f"no distance alert: {reason}"] * ("distance" not in raised)
+        explanation.reasons += [f"no distance alert: {reason}"] * ("distance" not in emitted)
     if settings := config.lof:
         start = min(_window(config, scene, Span())[0] - scene.first, row)
         scores = lof_scores(
@@ -118,7 +118,7 @@ def measure(config: Config, scene: Scene, explanation: Explanation) -> None:
                 f"its LOF on arrival was {explanation.lof:.3g}; an alert takes "
                 f"{settings.min_score:g} and a place among the top {settings.top} at a slide"
             )
-        explanation.reasons += [f"no lof alert: {reason}"] * ("lof" not in raised)
+        explanation.reasons += [f"no lof alert: {reason}"] * ("lof" not in emitted)
 
 
 def tell_events(explanation: Explanation, events: list[Alert | Suppressed]) -> None:
@@ -162,11 +162,11 @@ def _by_distance(
 
 
 def _window(config: Config, scene: Scene, delay: Span) -> tuple[int, int]:
-    stamps = scene.rows.stamps.astype(np.float64)
+    stream_times = scene.rows.stream_times.astype(np.float64)
     if scene.number < scene.warmup:
-        return scene.first, scene.first + len(stamps)
-    extent = Extent(limits_of(config.window, delay), scene.first)
+        return scene.first, scene.first + len(stream_times)
+    extent = WindowRange(limits_of(config.window, delay), scene.first)
     undelayed = max(0, scene.warmup - scene.first)
-    extent.trace(undelayed, stamps[:undelayed], delayed=False)
-    extent.trace(len(stamps) - undelayed, stamps[undelayed:])
+    extent.advance(undelayed, stream_times[:undelayed], delayed=False)
+    extent.advance(len(stream_times) - undelayed, stream_times[undelayed:])
     return extent.start, extent.end

@@ -12,7 +12,7 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-from streamdet.core.events import Alert, Raised, Suppressed, alert_in
+from streamdet.core.events import Alert, Emitted, Suppressed, alert_in
 from streamdet.features.keys import NO_SECRET
 from streamdet.offline.explain.explanation import (
     Explanation,
@@ -27,13 +27,13 @@ from streamdet.offline.replay import Progress, Readable, replay
 from streamdet.pipeline.admission import Admission
 from streamdet.pipeline.group import Group
 from streamdet.state.folders import state_folders
-from streamdet.state.group_store import Meaning, SavedGroup, records_of, saved_groups
+from streamdet.state.group_store import FeatureSchema, SavedGroup, records_of, saved_groups
 from streamdet.state.stored_records import Rows, from_stored
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal
 from streamdet.storage.record_log import RecordLog
 
-MOST_EXPLAINED = 10  # records with one id
+MAX_EXPLAINED = 10  # records with one id
 
 
 def explain_stored(config: Config, record_id: str) -> list[Explanation]:
@@ -46,13 +46,13 @@ def explain_stored(config: Config, record_id: str) -> list[Explanation]:
             bodies = [body for text in texts for body in Journal(database).containing(text)]
             events = [msgspec.json.decode(body, type=Alert | Suppressed) for body in bodies]
             for name, saved in saved_groups(database).items():
-                if saved.meaning != Meaning.of(config):
+                if saved.meaning != FeatureSchema.of(config):
                     raise ConfigError(
                         f"the state in {folder} was made with other features or groups"
                     )
                 records = records_of(database, name)
                 for number, explanation in _stored_matches(config, records, name, record_id):
-                    if len(explanations) < MOST_EXPLAINED:
+                    if len(explanations) < MAX_EXPLAINED:
                         tell_events(explanation, events)
                         _measure_stored(config, records, saved, number, explanation)
                         explanations.append(explanation)
@@ -123,7 +123,7 @@ def _known_by_events(
             known = ("record_id", "time", "source", "group", "record", "features", "nearest")
             found.append(Explanation(**{key: getattr(alert, key) for key in known}))
             tell_events(found[-1], events)
-    return found[:MOST_EXPLAINED]
+    return found[:MAX_EXPLAINED]
 
 
 class _Search:
@@ -147,7 +147,7 @@ class _Search:
         masker = Masker(config)
         for batch in self._history:
             masked = masker.mask(batch)
-            for row in rows_with_id(config, masked, self._record_id)[:MOST_EXPLAINED]:
+            for row in rows_with_id(config, masked, self._record_id)[:MAX_EXPLAINED]:
                 passed = admission.passes_filter(batch.slice(row, row + 1))[0]
                 why = (
                     "it repeats an id, or its group is one too many"
@@ -165,21 +165,21 @@ class _Search:
                     )
             yield batch
 
-    def write(self, raised: Sequence[Raised]) -> None:
-        events = (each.event for each in raised if isinstance(each.event, Alert | Suppressed))
+    def write(self, emitted: Sequence[Emitted]) -> None:
+        events = (each.event for each in emitted if isinstance(each.event, Alert | Suppressed))
         self.events += (e for e in events if alert_in(e).record_id in self._spellings)
 
     def follow(self, group: Group) -> None:
         held: deque[tuple[int, Rows]] = deque()
 
-        def record(first: int, batch: Batch, stamps: Ints, values: Floats | None) -> None:
+        def record(first: int, batch: Batch, stream_times: Ints, values: Floats | None) -> None:
             if values is None:
                 return
             while group.judging and len(held) > 1 and held[1][0] < group.judging.extent.start:
                 held.popleft()
-            held.append((first, Rows(batch, stamps, values)))
+            held.append((first, Rows(batch, stream_times, values)))
             for row in rows_with_id(self._config, batch, self._record_id):
-                if len(self.judged) < MOST_EXPLAINED:
+                if len(self.judged) < MAX_EXPLAINED:
                     batches, *columns = zip(*(rows for _, rows in held), strict=True)
                     end = first - held[0][0] + (row + 1 if first else len(batch))
                     cut = (np.concatenate(column)[:end] for column in columns)
@@ -221,4 +221,4 @@ def explain_replayed(
             rejected
         )
         raise StreamdetError(f"no record has the id {quote(record_id)}{hint}")
-    return (judged + unjudged)[:MOST_EXPLAINED]
+    return (judged + unjudged)[:MAX_EXPLAINED]

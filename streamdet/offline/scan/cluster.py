@@ -9,7 +9,7 @@ from importlib.metadata import version
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.distance.batch.shared_out import Cluster
 
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 @contextmanager
@@ -26,12 +26,12 @@ def cluster_at(address: str) -> Iterator[Cluster]:
     # Blocks pass through the scheduler on purpose: it can then give a lost task to another worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
         try:
-            client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+            client = distributed.Client(address, timeout=_TIMEOUT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise StreamdetError(f"no Dask scheduler answers at {address}: {error}") from None
 
         def count_workers() -> int:
-            client.wait_for_workers(1, _PATIENCE_SECONDS)
+            client.wait_for_workers(1, _TIMEOUT_SECONDS)
             return len(client.nthreads())
 
         with client:

@@ -49,13 +49,13 @@ class StoredHistory:
                 columns["other:time"] = pa.array(iso_times(page["time"].to_numpy()), pa.binary())
             for name in (name for name in names if name.startswith("text:")):
                 columns[name.replace("text:", "other:", 1)] = page[name].cast(pa.binary())
-            records, sound = pa.record_batch(columns), np.ones(len(page), np.bool_)
+            records, valid = pa.record_batch(columns), np.ones(len(page), np.bool_)
             for name in self.columns:  # a coordinate may be missing
-                sound &= np.isfinite(page[numeric[name]].to_numpy(zero_copy_only=False))
+                valid &= np.isfinite(page[numeric[name]].to_numpy(zero_copy_only=False))
             rejected = [
                 Rejected(
                     int(sources[row]), positions[row].as_py(), "a column is blank", row - earlier
                 )
-                for earlier, row in enumerate(np.flatnonzero(~sound).tolist())
+                for earlier, row in enumerate(np.flatnonzero(~valid).tolist())
             ]
-            yield Batch(records.filter(sound), origins, rejected)
+            yield Batch(records.filter(valid), origins, rejected)

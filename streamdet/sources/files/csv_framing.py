@@ -28,7 +28,7 @@ def frame_rows(
     size, count, used, line = _frame(
         source, ord(separator), fields, unnamed, line, final, clean, rows
     )
-    sound = rows[:count, 1] == fields
+    valid = rows[:count, 1] == fields
     faults = [
         (
             number,
@@ -36,9 +36,9 @@ def frame_rows(
             if found == _BAD_QUOTE
             else f"the row has {found} field{'s' * (found != 1)} and the header has {fields}",
         )
-        for number, found in rows[:count][~sound].tolist()
+        for number, found in rows[:count][~valid].tolist()
     ]
-    return clean[:size], rows[:count, 0][sound], faults, used, line
+    return clean[:size], rows[:count, 0][valid], faults, used, line
 
 
 @kernel

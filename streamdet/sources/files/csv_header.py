@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError, StreamdetError, suggest
 
 MAX_TITLE_LINES = 1000
@@ -130,17 +130,17 @@ def column_index(name: str, header: Sequence[str]) -> int:
     return places[0]
 
 
-def column_places(layout: Layout, header: Sequence[str]) -> dict[str, int]:
+def column_places(schema: InputSchema, header: Sequence[str]) -> dict[str, int]:
     """Where the layout's fields are; with `others`, also each other column that has a name."""
-    if layout.others and not layout.names and sum(map(bool, header)) > MAX_COLUMNS:
+    if schema.others and not schema.names and sum(map(bool, header)) > MAX_COLUMNS:
         raise ConfigError(
             f"it is past the limit of {MAX_COLUMNS:,} columns to guess among; name them in a config"
         )
     present = set(map(_plain, header))
-    names = (name for name in layout.names if name in layout.needed or _plain(name) in present)
+    names = (name for name in schema.names if name in schema.needed or _plain(name) in present)
     places = {name: column_index(name, header) for name in names}
     taken = set(places.values())
-    for place, name in enumerate(header[:MAX_COLUMNS]) if layout.others else ():
+    for place, name in enumerate(header[:MAX_COLUMNS]) if schema.others else ():
         if name and place not in taken:
             places.setdefault(name, place)
     return places

@@ -7,21 +7,23 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamdet.core.arrays import Bytes
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.masking import mask_cards
 from streamdet.sources.files.csv_header import column_places, find_header
 from streamdet.sources.raw import RawRows, no_rows
 
 
 class CsvParser:
-    def __init__(self, layout: Layout, header: Sequence[str] = (), separator: str = ",") -> None:
+    def __init__(
+        self, schema: InputSchema, header: Sequence[str] = (), separator: str = ","
+    ) -> None:
         """Given a header, it starts in the middle of a file."""
         self.line = 1
-        self._layout, self._names = layout, layout.names
+        self._schema, self._names = schema, schema.names
         self._take_header(header, separator)
 
     def _take_header(self, header: Sequence[str], separator: str) -> None:
-        places = column_places(self._layout, header) if header else {}
+        places = column_places(self._schema, header) if header else {}
         self.header, self.separator = list(header), separator
         self._places = {name: str(place) for name, place in places.items()}
 
@@ -79,7 +81,7 @@ class CsvParser:
 
     def _read_header(self, data: bytes, final: bool) -> int:
         """Returns the bytes up to its end."""
-        if not (header := find_header(data, self._layout.needed, final)):
+        if not (header := find_header(data, self._schema.needed, final)):
             return 0
         # A row that is taken for the header may hold a card number.
         self._take_header(list(map(mask_cards, header.names)), header.separator)

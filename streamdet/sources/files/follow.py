@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.files.followed_file import FollowedFile
 from streamdet.sources.files.listing import (
@@ -38,10 +38,14 @@ class FileSource:
     """Owns the followed files, the positions of those that have gone, and the order of reading."""
 
     def __init__(
-        self, patterns: Sequence[str], layout: Layout, encoding: str, positions: Mapping[str, Any]
+        self,
+        patterns: Sequence[str],
+        schema: InputSchema,
+        encoding: str,
+        positions: Mapping[str, Any],
     ) -> None:
         self.health = Health()
-        self._patterns, self._layout, self._encoding = patterns, layout, encoding
+        self._patterns, self._schema, self._encoding = patterns, schema, encoding
         self._folders = list(dict.fromkeys(map(fixed_folder, patterns)))
         self._root = common_folder(self._folders)
         keys = sorted(
@@ -85,7 +89,7 @@ class FileSource:
 
     def _follow(self, position: FilePosition) -> FollowedFile:
         folder = subfolder(position.path, self._root)
-        return FollowedFile(position, folder, self._layout, self._encoding)
+        return FollowedFile(position, folder, self._schema, self._encoding)
 
     def _look(self) -> None:
         began = time.monotonic()

@@ -13,9 +13,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamdet.core.batch import Batch, Layout, Origin
+from streamdet.core.batch import Batch, InputSchema, Origin
 from streamdet.core.errors import StreamdetError
-from streamdet.sources.column_formats import Spelling
+from streamdet.sources.column_formats import ColumnFormats
 from streamdet.sources.decode import decode
 from streamdet.sources.files.csv_framing import MAX_LINES_PER_ROW
 from streamdet.sources.files.csv_parser import CsvParser
@@ -26,7 +26,7 @@ from streamdet.sources.files.reader import GZIP, PARQUET, WORKBOOKS, Files, pars
 from streamdet.sources.raw import LineParser, RawRows, no_rows
 
 _PIECE_BYTES = 4 << 20
-_SETTLE_SECONDS = 1
+_UNCHANGED_SECONDS = 1
 _LAST_LINE_SECONDS = 60
 
 Identity = tuple[int, int]  # device and inode
@@ -43,11 +43,11 @@ class FollowedFile:
     """Owns a file's position, its parser and, while it is open, its descriptor."""
 
     def __init__(
-        self, position: FilePosition, subfolder: str, layout: Layout, encoding: str
+        self, position: FilePosition, subfolder: str, schema: InputSchema, encoding: str
     ) -> None:
         self.position, self.path = position, position.path
         self.identity: Identity | None = None  # not stored: devices are numbered anew at each boot
-        self._layout, self._encoding = layout, encoding
+        self._schema, self._encoding = schema, encoding
         self._origins = [Origin(position.path, "line", subfolder=subfolder)]
         self._descriptor = -1
         self._seen = (-1, 0)  # the size and modification time at which nothing more could be read
@@ -114,7 +114,7 @@ class FollowedFile:
         if not position.offset:
             magic = os.pread(self._descriptor, 4, 0)
             position.whole = magic.startswith((GZIP, PARQUET, *WORKBOOKS))
-        if position.whole and 0 <= time.time() - status.st_mtime < _SETTLE_SECONDS:
+        if position.whole and 0 <= time.time() - status.st_mtime < _UNCHANGED_SECONDS:
             return None, []
         try:
             result = self._read_whole(status) if position.whole else self._read_lines(status, last)
@@ -209,11 +209,11 @@ class FollowedFile:
 
     def _start_parser(self, text: bytes) -> LineParser:
         if self.position.header:
-            return CsvParser(self._layout, self.position.header, self.position.separator)
-        return parser_for(self.position.separator.encode() or text, self._layout)
+            return CsvParser(self._schema, self.position.header, self.position.separator)
+        return parser_for(self.position.separator.encode() or text, self._schema)
 
     def _decode(self, rows: RawRows) -> Batch:
-        return decode(rows, self._layout, Spelling.of(self._layout), self._origins, 0)
+        return decode(rows, self._schema, ColumnFormats.of(self._schema), self._origins, 0)
 
     def _skip_line(self, start: int) -> Batch | None:
         position, offset = self.position, start + MAX_LINE_BYTES
@@ -221,7 +221,7 @@ class FollowedFile:
             if not data:
                 return None
             offset += len(data)
-        rows = no_rows(self._layout.names, [(position.line, TOO_LONG)])
+        rows = no_rows(self._schema.names, [(position.line, TOO_LONG)])
         position.offset, position.line = offset + data.index(b"\n") + 1, position.line + 1
         position.unterminated = 0
         return self._decode(rows)
@@ -271,7 +271,7 @@ class FollowedFile:
 
     def _open_whole(self) -> Generator[Batch]:
         opener = _SameFile(self._descriptor)
-        return iter(Files([self.path], self._layout, self._encoding, opener=opener))
+        return iter(Files([self.path], self._schema, self._encoding, opener=opener))
 
     def _end_batches(self) -> None:
         batches, self._batches = self._batches, None

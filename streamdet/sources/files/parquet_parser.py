@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.sources.files.csv_header import column_places
 from streamdet.sources.raw import RawRows
 
@@ -19,26 +19,26 @@ _BYTES_PER_COLUMN = 8 << 20  # a page and a dictionary, packed and not
 log = logging.getLogger(__name__)
 
 
-def parse_parquet(file: IO[bytes], layout: Layout, memory: int | None) -> Iterator[RawRows]:
+def parse_parquet(file: IO[bytes], schema: InputSchema, memory: int | None) -> Iterator[RawRows]:
     """Rows are numbered from 1."""
     file.flush()
     # Not the Python file: were Arrow's threads to free it at exit, the process would hang.
     with pa.OSFile(os.dup(file.fileno())) as native:
         parquet = pyarrow.parquet.ParquetFile(native, buffer_size=1 << 16, pre_buffer=False)
-        yield from _rows_of(parquet, layout, memory)
+        yield from _rows_of(parquet, schema, memory)
 
 
 def _rows_of(
-    parquet: pyarrow.parquet.ParquetFile, layout: Layout, memory: int | None
+    parquet: pyarrow.parquet.ParquetFile, schema: InputSchema, memory: int | None
 ) -> Iterator[RawRows]:
     leaves = [parquet.schema.column(index).path for index in range(len(parquet.schema))]
     known = list(dict.fromkeys([*parquet.schema_arrow.names, *leaves]))
     paths = {
         name: known[place]
-        for name, place in column_places(layout, known).items()
-        if name in layout.names or (name in leaves and _is_single(parquet, leaves.index(name)))
+        for name, place in column_places(schema, known).items()
+        if name in schema.names or (name in leaves and _is_single(parquet, leaves.index(name)))
     }
-    most = max(len(layout.names), memory // _BYTES_PER_COLUMN) if memory else len(paths)
+    most = max(len(schema.names), memory // _BYTES_PER_COLUMN) if memory else len(paths)
     if len(paths) > most:
         log.warning("--memory leaves room for only %d of the file's %d columns", most, len(paths))
         paths = dict(list(paths.items())[:most])

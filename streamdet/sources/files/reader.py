@@ -18,10 +18,10 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
-from streamdet.core.batch import Batch, Layout, Origin
+from streamdet.core.batch import Batch, InputSchema, Origin
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.core.masking import mask_cards
-from streamdet.sources.column_formats import Spelling, settle
+from streamdet.sources.column_formats import ColumnFormats, infer_formats
 from streamdet.sources.decode import decode
 from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.csv_parser import CsvParser
@@ -43,17 +43,17 @@ class Files:
     def __init__(
         self,
         paths: Sequence[str],
-        layout: Layout,
+        schema: InputSchema,
         encoding: str = "utf-8",
         memory: int | None = None,
         opener: Opener | None = None,
     ) -> None:
         # Parsing holds a few dozen times a piece's size.
         self._piece_bytes = min(_PIECE_BYTES, memory // 64) if memory else _PIECE_BYTES
-        self._paths, self._layout, self._encoding = paths, layout, encoding
+        self._paths, self._schema, self._encoding = paths, schema, encoding
         self._memory = memory
         self._opener = opener or Opener()
-        self.spelling = Spelling.of(layout)  # of the table that is being read
+        self.formats = ColumnFormats.of(schema)  # of the table that is being read
         self.origins: list[Origin] = []
         self._bytes_read = 0
         regular = all(path != STDIN and Path(path).is_file() for path in paths)
@@ -84,22 +84,22 @@ class Files:
             before, read_any, refusal = self._bytes_read, False, None
             for origin, chunks in (tables := self._tables(file, name, stack)):
                 self.origins.append(origin._replace(subfolder=folder))
-                self.spelling = spelling = Spelling.of(self._layout)
+                self.formats = formats = ColumnFormats.of(self._schema)
                 try:
-                    for rows in settle(chunks, self._layout, spelling):
+                    for rows in infer_formats(chunks, self._schema, formats):
                         if file.seekable():
                             self._bytes_read = before + file.tell()
                         if len(rows.positions) or rows.unparsed:
                             read_any = True
                             yield decode(
-                                rows, self._layout, spelling, self.origins, len(self.origins) - 1
+                                rows, self._schema, formats, self.origins, len(self.origins) - 1
                             )
                 except MissingColumn as error:
-                    time, refusal = self._layout.time, refusal or error
+                    time, refusal = self._schema.time, refusal or error
                     if (
                         len(tables) > 1
                         and time
-                        and not error.lacks_any([time, *self._layout.numbers])
+                        and not error.lacks_any([time, *self._schema.numbers])
                     ):
                         raise ConfigError(
                             f"{origin.path.removeprefix(name + '#')}: {error}"
@@ -130,11 +130,11 @@ class Files:
         if magic.startswith(PARQUET):
             from streamdet.sources.files.parquet_parser import parse_parquet  # slow to import
 
-            return [(Origin(name, "row"), parse_parquet(seekable, self._layout, self._memory))]
+            return [(Origin(name, "row"), parse_parquet(seekable, self._schema, self._memory))]
         from streamdet.sources.files.workbook import sheets_of
 
         sheets = sheets_of(
-            seekable, "." if self._layout.decimal == "plain" else self._layout.decimal
+            seekable, "." if self._schema.decimal == "plain" else self._schema.decimal
         )
         return [
             (
@@ -150,19 +150,19 @@ class Files:
             head += piece
             if head.removeprefix(codecs.BOM_UTF8).strip():
                 break
-        parser = parser_for(head, self._layout)
-        chunks = map(LineFeeder(parser, self._layout.names).feed, chain([head], pieces, [b""]))
+        parser = parser_for(head, self._schema)
+        chunks = map(LineFeeder(parser, self._schema.names).feed, chain([head], pieces, [b""]))
         yield from self._check_fields(chunks) if isinstance(parser, JsonParser) else chunks
 
     def _check_fields(self, chunks: Iterable[RawRows]) -> Iterator[RawRows]:
         """JSON has no header, so a misspelt field shows only by never being there."""
-        unseen, count = set(self._layout.names), 0
+        unseen, count = set(self._schema.names), 0
         for rows in chunks:
             count += len(rows.positions)
             unseen -= {name for name in unseen if len(rows.columns[name].drop_null())}
             yield rows
         for name in sorted(unseen) if count else ():
-            if name in (*self._layout.keys, *self._layout.extras):
+            if name in (*self._schema.keys, *self._schema.extras):
                 raise ConfigError(f"no record has the field {name!r}; check its spelling")
             log.warning("no record has the field %r", name)
 
@@ -182,10 +182,10 @@ def subfolder(path: str, root: str) -> str:
     return "" if folder == os.curdir else path_text(folder)
 
 
-def parser_for(head: bytes, layout: Layout) -> LineParser:
+def parser_for(head: bytes, schema: InputSchema) -> LineParser:
     """The parser for a text file that begins with `head`."""
     opening = head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]
     if b"".join(opening.split()).startswith(b"[{"):
         raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
     is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
-    return JsonParser(layout) if is_json else CsvParser(layout)
+    return JsonParser(schema) if is_json else CsvParser(schema)

@@ -17,7 +17,7 @@ from streamdet.sources.times import NO_TIME, read_times, time_formats
 
 _SAMPLE_ROWS = 10_000
 _PROBES = 500  # values that are tried as numbers and times
-_MOST = 0.6  # of a column's values; the rest may be faults
+_MAJORITY = 0.6  # of a column's values; the rest may be faults
 _CARD_LIKE = r"[2-6]\d{3}(?:\d{9}|\W{1,3}\d{4,6}\W{1,3}\d{4})"
 _WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+")
 
@@ -42,18 +42,18 @@ class Column:
         """Some of its values, if most are numbers."""
         readings = (read_numbers(self._probes, "."), read_numbers(self._probes, ","))
         best = max((each[np.isfinite(each)] for each in readings), key=len)
-        return best if len(best) > _MOST * len(self._probes) else None
+        return best if len(best) > _MAJORITY * len(self._probes) else None
 
     @cached_property
     def is_dates(self) -> bool:
         """Written out, as opposed to counted."""
         calendars = [f for f in time_formats(self._probes) if f == "iso8601" or "-first" in f]
         times = read_times(self._probes, calendars[0]) if calendars else np.empty(0)
-        return bool(np.count_nonzero(times != NO_TIME) > _MOST * len(self._probes))
+        return bool(np.count_nonzero(times != NO_TIME) > _MAJORITY * len(self._probes))
 
     def mostly(self, pattern: str) -> bool:
         matching = pc.match_substring_regex(self._probes, pattern).true_count
-        return bool(matching > _MOST * len(self._probes))
+        return bool(matching > _MAJORITY * len(self._probes))
 
     @property
     def is_label(self) -> bool:

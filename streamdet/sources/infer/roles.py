@@ -11,8 +11,8 @@ from streamdet.sources.files.csv_header import column_index
 from streamdet.sources.infer import vocabulary as words
 from streamdet.sources.infer.profile import Column
 
-_MOST_KEPT = 2
-_MOST_CURRENCIES = 200
+_MAX_KEPT = 2
+_MAX_CURRENCIES = 200
 
 
 class Choice(NamedTuple):
@@ -70,7 +70,7 @@ def find_roles(columns: Sequence[Column], given: Mapping[str, str | None], whole
     keep = sorted(
         (c for c in free if c.name != amount.column),
         key=lambda column: -words.weight(column.words, words.KEPT),
-    )[:_MOST_KEPT]
+    )[:_MAX_KEPT]
     kept = [column.name for column in keep if words.weight(column.words, words.KEPT) > 0]
     return Roles(amount, time, entity, record_id, currency, kept, label)
 
@@ -151,7 +151,7 @@ def _id_fit(column: Column) -> Fit:
 
 def _currency_fit(column: Column, amount_words: Sequence[str], whole: bool) -> Fit:
     named, coded = words.weight(column.words, words.CURRENCY), column.mostly(words.CURRENCY_CODE)
-    if column.distinct > _MOST_CURRENCIES or column.mostly(r"\d[.,]\d*[1-9]"):
+    if column.distinct > _MAX_CURRENCIES or column.mostly(r"\d[.,]\d*[1-9]"):
         return _UNFIT
     # It must be this amount's: one that was billed is not in the currency that was paid.
     paid, billed = (

@@ -11,7 +11,7 @@ import msgspec
 from streamdet.core.errors import ConfigError
 from streamdet.core.http import request
 
-_MOST_SCHEMAS = 1000
+_MAX_SCHEMAS = 1000
 
 
 class AvroReader:
@@ -29,7 +29,7 @@ class AvroReader:
             raise ValueError("not an Avro message with a schema id")
         schema_id = int.from_bytes(message[1:5])
         if schema_id not in self._schemas:
-            if len(self._schemas) == _MOST_SCHEMAS:
+            if len(self._schemas) == _MAX_SCHEMAS:
                 self._schemas.clear()
             self._schemas[schema_id] = self._fetch(schema_id)
         if self._schemas[schema_id] is None:

@@ -5,25 +5,25 @@ from collections.abc import Generator
 
 from msgspec.structs import replace
 
-from streamdet.core.batch import Batch, Layout
+from streamdet.core.batch import Batch, InputSchema
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.kafka.source import KafkaSource
 from streamdet.sources.kafka.watch import TopicWatch
-from streamdet.sources.spec import Source, parse_time
+from streamdet.sources.spec import SourceConfig, parse_time
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 class TopicHistory:
     """The messages whose own timestamps lie from `since` up to `until`."""
 
     def __init__(
-        self, source: Source, layout: Layout, since: str | None, until: str | None
+        self, source: SourceConfig, schema: InputSchema, since: str | None, until: str | None
     ) -> None:
         if since:
             parse_time("--from", since)
         self._source = replace(source, group=None, shard=None, start=since or "earliest")
-        self._layout, self._until = layout, parse_time("--until", until) if until else None
+        self._schema, self._until = schema, parse_time("--until", until) if until else None
         self.share_read: float | None = None
 
     def __iter__(self) -> Generator[Batch]:
@@ -35,7 +35,7 @@ class TopicHistory:
             watch.end_at(self._until)
         watch.final = True
         watch.close()
-        source = KafkaSource(self._source, watch, self._layout, {})
+        source = KafkaSource(self._source, watch, self._schema, {})
         heard, total = time.monotonic(), 1
         try:
             while not source.caught_up:
@@ -44,7 +44,7 @@ class TopicHistory:
                     self.share_read = 1 - source.health.lag / total
                     if polled.batch is not None:
                         yield polled.batch
-                elif time.monotonic() - heard > _PATIENCE_SECONDS:
+                elif time.monotonic() - heard > _TIMEOUT_SECONDS:
                     silence = f"the topic {self._source.topic!r} stopped answering"
                     raise StreamdetError(source.health.problems.get("kafka", silence))
         finally:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamdet.core.batch import Batch, Layout, Origin, Origins, Rejected
-from streamdet.sources.column_formats import Spelling
+from streamdet.core.batch import Batch, InputSchema, Origin, Origins, Rejected
+from streamdet.sources.column_formats import ColumnFormats
 from streamdet.sources.decode import decode
 from streamdet.sources.json_parser import JsonParser
 
 _EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
-def message_print(message: Any) -> int:
+def message_checksum(message: Any) -> int:
     """Tells a message from another that a re-created topic puts at its offset."""
     return zlib.crc32(message.value or b"", message.timestamp & 0xFFFFFFFF)
 
@@ -25,10 +25,10 @@ class Merge:
     """Holds messages until no partition with a backlog can have an earlier one."""
 
     def __init__(
-        self, topic: str, layout: Layout, to_json: Callable[[bytes], bytes] | None
+        self, topic: str, schema: InputSchema, to_json: Callable[[bytes], bytes] | None
     ) -> None:
-        self._topic, self._layout, self._origins, self._to_json = topic, layout, Origins(), to_json
-        self._parser = JsonParser(layout)
+        self._topic, self._schema, self._origins, self._to_json = topic, schema, Origins(), to_json
+        self._parser = JsonParser(schema)
         self.clear()
 
     def clear(self) -> None:
@@ -47,9 +47,9 @@ class Merge:
         count, sizes = len(messages), [len(run) for run in fetched.values()]
         reasons = np.full(count, None, object)
         values = self._values(messages, reasons)
-        sound = np.arange(count) if len(values) == count else np.flatnonzero(reasons == None)  # noqa: E711
-        rows = self._parser.parse_messages(values, sound)
-        batch = decode(rows, self._layout, Spelling.of(self._layout), self._origins, 0)
+        valid = np.arange(count) if len(values) == count else np.flatnonzero(reasons == None)  # noqa: E711
+        rows = self._parser.parse_messages(values, valid)
+        batch = decode(rows, self._schema, ColumnFormats.of(self._schema), self._origins, 0)
         records, decoded = batch.columns, batch.columns["position"].to_numpy()
         times = np.full(count, _LATEST)
         if (event_times := batch.times()) is None:
@@ -120,12 +120,12 @@ class Merge:
         values = list(map(attrgetter("value"), messages))
         if self._to_json is None and None not in values:
             return values
-        sound = []
+        valid = []
         for index, value in enumerate(values):
             try:
                 if value is None:
                     raise ValueError("the message is a tombstone")
-                sound.append(self._to_json(value) if self._to_json else value)
+                valid.append(self._to_json(value) if self._to_json else value)
             except ValueError as fault:
                 reasons[index] = str(fault)
-        return sound
+        return valid

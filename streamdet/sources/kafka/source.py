@@ -8,10 +8,10 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError
 
-from streamdet.core.batch import Layout
+from streamdet.core.batch import InputSchema
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.kafka.avro import AvroReader
-from streamdet.sources.kafka.merge import Merge, message_print
+from streamdet.sources.kafka.merge import Merge, message_checksum
 from streamdet.sources.kafka.watch import (
     CONNECTING,
     TIMEOUT_MS,
@@ -21,12 +21,12 @@ from streamdet.sources.kafka.watch import (
     open_consumer,
 )
 from streamdet.sources.live import Health, Polled
-from streamdet.sources.spec import Source
+from streamdet.sources.spec import SourceConfig
 
 _POLL_RECORDS = 10_000
-_MOST_HELD = 10_000  # per partition
+_MAX_HELD = 10_000  # per partition
 _BUSY_WAIT_SECONDS = 0.002
-_PATIENCE_SECONDS = 10  # for a partition whose backlog does not arrive
+_TIMEOUT_SECONDS = 10  # for a partition whose backlog does not arrive
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +36,15 @@ class KafkaSource:
 
     def __init__(
         self,
-        source: Source,
+        source: SourceConfig,
         watch: TopicWatch,
-        layout: Layout,
+        schema: InputSchema,
         positions: Mapping[str, Any],
     ) -> None:
         self.health = Health()
         self._source, self._watch, self._prefix = source, watch, f"kafka:{source.topic}:"
         to_json = AvroReader(source.schema_registry).to_json if source.schema_registry else None
-        self._merge = Merge(str(source.topic), layout, to_json)
+        self._merge = Merge(str(source.topic), schema, to_json)
         self._positions: dict[int, dict[str, int]] = {
             int(key.removeprefix(self._prefix)): position
             for key, position in positions.items()
@@ -159,7 +159,7 @@ class KafkaSource:
 
     def _fetch(self, client: KafkaConsumer, seconds: float) -> None:
         held = self._merge.held()
-        full = {self._partition(number) for number, count in held.items() if count >= _MOST_HELD}
+        full = {self._partition(number) for number, count in held.items() if count >= _MAX_HELD}
         if self._watch.final:
             full |= set(map(self._partition, self._fetched.keys() - self._behind()))
         paused = client.paused()
@@ -174,7 +174,7 @@ class KafkaSource:
             place, message = self._positions[number], fetched[number][0]
             if message.offset < place["next"]:
                 del fetched[number][0]
-                if message_print(message) != place["print"]:
+                if message_checksum(message) != place["print"]:
                     partition = self._partition(number)
                     self._restart(
                         number, client.beginning_offsets([partition], TIMEOUT_MS)[partition]
@@ -205,10 +205,10 @@ class KafkaSource:
         behind, now = self._behind(), time.monotonic()
         awaited = behind - self._merge.held().keys()
         self._waiting_since = {number: self._waiting_since.get(number, now) for number in awaited}
-        stalled = {n for n, since in self._waiting_since.items() if now - since > _PATIENCE_SECONDS}
+        stalled = {n for n, since in self._waiting_since.items() if now - since > _TIMEOUT_SECONDS}
         batch, values, last = self._merge.take(behind - stalled) or (None, [], [])
         for message in last:
-            self._move(message.partition, message.offset + 1, print=message_print(message))
+            self._move(message.partition, message.offset + 1, print=message_checksum(message))
         unfetched = sum(max(0, self._watch.ends.get(n, 0) - self._fetched[n]) for n in behind)
         self.health.lag = unfetched + sum(self._merge.held().values())
         changes = {f"{self._prefix}{number}": self._positions[number] for number in self._changed}

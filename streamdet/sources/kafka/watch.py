@@ -8,7 +8,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError, UnknownTopicOrPartitionE
 
 from streamdet.core.errors import StreamdetError
 from streamdet.core.kafka import connection_faults
-from streamdet.sources.spec import Source
+from streamdet.sources.spec import SourceConfig
 
 TIMEOUT_MS = 3000
 CONNECTING = "the broker has not answered yet"
@@ -16,7 +16,7 @@ CONNECTING = "the broker has not answered yet"
 log = logging.getLogger(__name__)
 
 
-def open_consumer(source: Source, group: str | None = None) -> KafkaConsumer:
+def open_consumer(source: SourceConfig, group: str | None = None) -> KafkaConsumer:
     return KafkaConsumer(
         group_id=group,
         enable_auto_commit=False,
@@ -33,7 +33,7 @@ def offsets_at(client: KafkaConsumer, moment: int, ends: dict[Any, int]) -> dict
     return {key: min(end, found[key].offset) if found[key] else end for key, end in ends.items()}
 
 
-def describe_fault(source: Source, error: Exception) -> str:
+def describe_fault(source: SourceConfig, error: Exception) -> str:
     if isinstance(error, StreamdetError):
         return str(error)
     cause = connection_faults.explain(error)
@@ -46,7 +46,7 @@ class TopicWatch:
     To a consumer, an outage looks like an idle topic; and a commit would wait behind its fetch.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceConfig) -> None:
         self._source = source
         self._client: KafkaConsumer | None = None
         self.ends: dict[int, int] = {}

@@ -21,7 +21,7 @@ async function refresh() {
   const turn = ++latest;
   const query = new URLSearchParams(choices.map((id) => [id, byId(id).value]));
   if (!byId("group").options.length) query.delete("group");
-  let sound = false;
+  let healthy = false;
   try {
     if (document.hidden) return;
     // Not relative to the page's address, which may hold a password.
@@ -30,13 +30,13 @@ async function refresh() {
     if (turn !== latest) return;
     for (const [id, html] of Object.entries(view.parts)) show(id, html);
     byId("stage").textContent = view.stage;
-    sound = view.sound;
+    healthy = view.healthy;
   } catch {
     byId("stage").textContent = "no answer from the daemon";
   } finally {
     if (turn === latest) timer = setTimeout(refresh, 2000);
   }
-  byId("stage").className = sound ? "pill sound" : "pill failing";
+  byId("stage").className = healthy ? "pill healthy" : "pill failing";
 }
 
 for (const id of choices) {
