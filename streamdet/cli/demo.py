@@ -5,16 +5,28 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import glob
+lazy import tempfile
 
 import click
+lazy import pyarrow.csv
+lazy from msgspec.structs import replace
 
 from streamdet.cli.outputs import result_files
 from streamdet.core.errors import ConfigError
-
-if TYPE_CHECKING:
-    from streamdet.config.schema import Config
-    from streamdet.core.events import Emitted
+lazy from streamdet.cli.terminal import TableSink
+lazy from streamdet.config.endpoints import check_addresses
+lazy from streamdet.config.load import load_config
+lazy from streamdet.config.schema import AuditSettings, Config, Http, State
+lazy from streamdet.core.events import Emitted
+lazy from streamdet.daemon.demo_feed import feeding
+lazy from streamdet.daemon.loop import run_daemon
+lazy from streamdet.daemon.signals import Signals
+lazy from streamdet.offline.replay import replay
+lazy from streamdet.sinks.spec import SinkConfig
+lazy from streamdet.sources.files.reader import Files
+lazy from streamdet.sources.spec import SourceConfig
+lazy from streamdet.sources.traffic import FRAUDS, card_traffic
 
 _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 
@@ -41,16 +53,6 @@ class _Alerted:
 @click.option("--listen", default="127.0.0.1:9464", metavar="HOST:PORT", help="For --serve.")
 def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
     """Make up card traffic with planted fraud, and find it."""
-    import tempfile
-
-    import pyarrow.csv
-
-    from streamdet.cli.terminal import TableSink
-    from streamdet.config.load import load_config
-    from streamdet.offline.replay import replay
-    from streamdet.sources.files.reader import Files
-    from streamdet.sources.traffic import card_traffic
-
     for name in (_PAYMENTS, _CONFIG):
         if save and (save / name).exists():
             raise ConfigError(f"{save / name} is already there; remove it, or name another folder")
@@ -76,18 +78,6 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
 
 
 def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
-    import glob
-
-    from msgspec.structs import replace
-
-    from streamdet.config.endpoints import check_addresses
-    from streamdet.config.schema import AuditSettings, Http, State
-    from streamdet.daemon.demo_feed import feeding
-    from streamdet.daemon.loop import run_daemon
-    from streamdet.daemon.signals import Signals
-    from streamdet.sinks.spec import SinkConfig
-    from streamdet.sources.spec import SourceConfig
-
     live = replace(
         config,
         source=SourceConfig(paths=(glob.escape(str(scratch / "live.csv")),)),
@@ -103,8 +93,6 @@ def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
 
 
 def _score(payments: list[dict[str, str]], alerted: _Alerted) -> None:
-    from streamdet.sources.traffic import FRAUDS
-
     cases = {
         (payment["fraud_kind"], payment["card"]) for payment in payments if payment["fraud_kind"]
     }

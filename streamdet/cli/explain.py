@@ -3,17 +3,20 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+lazy import msgspec
 
 from streamdet.cli.inputs import Input, input_options
 from streamdet.cli.options import USUAL_CONFIG, order_option
 from streamdet.cli.outputs import progress
 from streamdet.cli.text import aligned, printable
-
-if TYPE_CHECKING:
-    from streamdet.offline.explain.explanation import Explanation
+lazy from streamdet.alerts.text import number
+lazy from streamdet.core.batch import Origin
+lazy from streamdet.core.events import place_of
+lazy from streamdet.offline.explain.explanation import Explanation
+lazy from streamdet.offline.explain.search import explain_replayed, explain_stored
+lazy from streamdet.sources.files.reader import common_folder, path_text, subfolder
 
 
 @click.command()
@@ -27,12 +30,6 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
     With FILE, that history is replayed. Without, the record is looked up in the config's state,
     even while the daemon runs.
     """
-    import msgspec
-
-    from streamdet.core.batch import Origin
-    from streamdet.offline.explain.search import explain_replayed, explain_stored
-    from streamdet.sources.files.reader import common_folder, path_text, subfolder
-
     if not given.paths and not given.config_path and Path(USUAL_CONFIG).exists():
         given.config_path = Path(USUAL_CONFIG)
     config, record_id = given.config(), record_id.strip()
@@ -53,9 +50,6 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:
-    from streamdet.alerts.text import number
-    from streamdet.core.events import place_of
-
     yield f"{explanation.record_id} was {'' if explanation.flagged else 'not '}flagged."
     facts = {"time": explanation.time, "group": explanation.group, **explanation.record}
     known = [f"{name} {value}" for name, value in facts.items() if value]

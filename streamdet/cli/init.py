@@ -3,14 +3,26 @@
 import shlex
 from contextlib import closing
 from pathlib import Path
+lazy import os
+lazy import tomllib
 
 import click
+lazy import msgspec
+lazy import numpy as np
 
 from streamdet.cli.inputs import Input, infer_roles, input_options
 from streamdet.cli.options import FILE, USUAL_CONFIG
 from streamdet.cli.outputs import result_files
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError
+lazy from streamdet.config.load import parse_config
+lazy from streamdet.config.write import default_settings, with_endpoints
+lazy from streamdet.core.batch import InputSchema
+lazy from streamdet.sources.column_formats import ColumnFormats, infer_formats
+lazy from streamdet.sources.infer.profile import profile
+lazy from streamdet.sources.kafka.history import TopicHistory
+lazy from streamdet.sources.raw import RawRows
+lazy from streamdet.sources.spec import SourceConfig
 
 
 @click.command()
@@ -42,21 +54,6 @@ def init(
 
 
 def _for_topic(given: Input, source: dict[str, str | None]) -> str:
-    import os
-    import tomllib
-
-    import msgspec
-    import numpy as np
-
-    from streamdet.config.load import parse_config
-    from streamdet.config.write import default_settings, with_endpoints
-    from streamdet.core.batch import InputSchema
-    from streamdet.sources.column_formats import ColumnFormats, infer_formats
-    from streamdet.sources.infer.profile import profile
-    from streamdet.sources.kafka.history import TopicHistory
-    from streamdet.sources.raw import RawRows
-    from streamdet.sources.spec import SourceConfig
-
     password = os.environ.get("KAFKA_PASSWORD") if source["username"] else None
     if source["username"] and not password:
         raise ConfigError("--username needs the password in the variable KAFKA_PASSWORD")

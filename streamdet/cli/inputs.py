@@ -8,20 +8,23 @@ from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
+lazy import glob
 
 import click
+lazy from msgspec import structs
 
 from streamdet.cli.options import FILE, encoding_option
 from streamdet.core.errors import ConfigError
 from streamdet.core.formats import TimeFormat
 from streamdet.sources.files.pipes import STDIN, Opener
-
-if TYPE_CHECKING:
-    from streamdet.config.schema import Config
-    from streamdet.sources.files.reader import Files
-    from streamdet.sources.infer.profile import Column
-    from streamdet.sources.infer.roles import Roles
+lazy from streamdet.config.load import load_config, parse_config
+lazy from streamdet.config.schema import Config
+lazy from streamdet.config.write import default_settings, with_endpoints
+lazy from streamdet.core.batch import InputSchema
+lazy from streamdet.sources.files.reader import Files
+lazy from streamdet.sources.infer.profile import Column, profile
+lazy from streamdet.sources.infer.roles import Roles, find_roles
 
 ROLES = ("id", "time", "entity", "amount", "currency")
 
@@ -43,11 +46,6 @@ class Input:
         return {key: value for key, value in keys.items() if value}
 
     def config(self, *, connecting: bool = False) -> Config:
-        from msgspec import structs
-
-        from streamdet.config.load import load_config, parse_config
-        from streamdet.config.write import default_settings
-
         if not self.config_path:
             if not self.paths:
                 raise ConfigError("name a FILE, or a config with -c")
@@ -59,8 +57,6 @@ class Input:
         return structs.replace(config, fields=structs.replace(config.fields, **formats))
 
     def files(self, config: Config, label: str | None = None) -> Files:
-        from streamdet.sources.files.reader import Files
-
         schema = config.input_schema.with_label(label)
         if not self.config_path:  # they were only guessed to be of interest
             schema = replace(schema, dispensable=config.fields.keep)
@@ -75,10 +71,6 @@ class Input:
 
     @cached_property
     def roles(self) -> Roles:
-        from streamdet.core.batch import InputSchema
-        from streamdet.sources.files.reader import Files
-        from streamdet.sources.infer.profile import profile
-
         self._opener.looking = True
         encoding, every_column = self.encoding or "utf-8", InputSchema((), others=True)
         files = Files(self.paths, every_column, encoding, opener=self._opener)
@@ -89,10 +81,6 @@ class Input:
 
     def whole_config(self, folder: Path) -> str:
         """As `init` writes it into `folder`, with the files' spellings settled for `run`."""
-        import glob
-
-        from streamdet.config.write import default_settings, with_endpoints
-
         config = self.config()
         self._opener.looking = True
         files = self.files(config)
@@ -110,8 +98,6 @@ class Input:
 
 def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: bool) -> Roles:
     """And say what was chosen, and why."""
-    from streamdet.sources.infer.roles import find_roles
-
     roles = find_roles(columns, given, whole)
     without = {
         "id": "records go by their file and line",

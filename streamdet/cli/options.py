@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+lazy from streamdet.config.endpoints import check_encoding
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 USUAL_CONFIG = "streamdet.toml"
 
@@ -20,8 +22,6 @@ def _checked_encoding(
     context: click.Context, option: click.Parameter, name: str | None
 ) -> str | None:
     if name:
-        from streamdet.config.endpoints import check_encoding
-
         check_encoding("--encoding", name)
     return name
 

@@ -7,18 +7,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from streamdet.cli.text import tell
 from streamdet.core.errors import StreamdetError
 from streamdet.core.result_files import ResultFiles
+lazy from streamdet.cli.terminal import progress_bar
+lazy from streamdet.config.schema import Config
+lazy from streamdet.core.events import Reject
+lazy from streamdet.offline.replay import Progress
+lazy from streamdet.pipeline.counts import Counts
 lazy from streamdet.state.overwrites import refuse_overwriting
-
-if TYPE_CHECKING:
-    from streamdet.config.schema import Config
-    from streamdet.core.events import Reject
-    from streamdet.offline.replay import Progress
-    from streamdet.pipeline.counts import Counts
 
 _ALWAYS_SHOWN = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
 _SHOWN_IF_ANY = (
@@ -49,8 +47,6 @@ def progress(*, to_stdout: bool) -> AbstractContextManager[Callable[[Progress], 
     piped = to_stdout and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     if piped or not sys.stderr.isatty():
         return nullcontext(lambda now: None)
-    from streamdet.cli.terminal import progress_bar
-
     return progress_bar()
 
 

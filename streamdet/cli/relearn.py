@@ -7,6 +7,11 @@ import click
 
 from streamdet.cli.options import config_option
 from streamdet.cli.text import printable
+lazy from streamdet.config.load import load_config
+lazy from streamdet.state.checkpoint import Checkpoint
+lazy from streamdet.state.folders import state_folders
+lazy from streamdet.state.relearn import relearn as learn_again
+lazy from streamdet.storage.database import Database
 
 
 @click.command()
@@ -14,12 +19,6 @@ from streamdet.cli.text import printable
 @click.option("--fresh", is_flag=True, help="Drop the stored records instead, and warm up again.")
 def relearn(config_path: Path, fresh: bool) -> None:
     """Learn the scales and radius again from the stored window. Stop the daemon first."""
-    from streamdet.config.load import load_config
-    from streamdet.state.checkpoint import Checkpoint
-    from streamdet.state.folders import state_folders
-    from streamdet.state.relearn import relearn as learn_again
-    from streamdet.storage.database import Database
-
     config = load_config(config_path)
     for folder in state_folders(config):
         with closing(Database(folder)) as database:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import click
 lazy import msgspec
@@ -17,15 +17,17 @@ from streamdet.cli.text import aligned
 from streamdet.core.errors import ConfigError, StreamdetError, suggest
 from streamdet.core.result_files import ResultFile
 lazy from streamdet.cli.terminal import TableSink
+lazy from streamdet.config.schema import Config
 lazy from streamdet.config.units import rate_of
-lazy from streamdet.sinks.direct import Configured, JsonLines
-
-if TYPE_CHECKING:
-    from streamdet.config.schema import Config
-    from streamdet.offline.evaluation.evaluator import Quality
-    from streamdet.offline.replay import Readable
-    from streamdet.pipeline.group import Group
-    from streamdet.sinks.direct import Receiver
+lazy from streamdet.core.events import EventType
+lazy from streamdet.offline import replay as service
+lazy from streamdet.offline.evaluation.evaluator import Evaluator, Quality
+lazy from streamdet.offline.replay import Readable
+lazy from streamdet.offline.score_tables import LIMIT_NOTE, quality_table
+lazy from streamdet.pipeline.group import Group
+lazy from streamdet.sinks.direct import Configured, JsonLines, Receiver
+lazy from streamdet.sources.kafka.history import TopicHistory
+lazy from streamdet.web.reports import ReplayReport
 
 
 @click.command()
@@ -65,9 +67,6 @@ def replay(
     Each FILE is CSV, JSON Lines, Parquet or a workbook, gzipped or not; - is standard input.
     Without one, the config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
-    from streamdet.offline import replay as service
-    from streamdet.offline.evaluation.evaluator import Evaluator
-
     began, kinds = time.monotonic(), _event_types(events)
     config = given.config(connecting=use_sinks or not given.paths)
     history = _history(given, config, label, since, until)
@@ -89,8 +88,6 @@ def replay(
             ]
             sinks = [*configured, *_outputs(config, kinds, files[out] if out else None, use_sinks)]
             if report:
-                from streamdet.web.reports import ReplayReport
-
                 sinks.append(reporter := ReplayReport())
             pipeline = service.replay(
                 config,
@@ -123,8 +120,6 @@ def _history(
         return given.files(config, label)
     if not config.source.topic:
         raise ConfigError("name a FILE to replay, or a config whose [source] is a topic")
-    from streamdet.sources.kafka.history import TopicHistory
-
     return TopicHistory(
         config.source, config.input_schema.with_default_formats().with_label(label), since, until
     )
@@ -133,14 +128,10 @@ def _history(
 def _scores(quality: Quality | None) -> list[str]:
     if not quality:
         return []
-    from streamdet.offline.score_tables import LIMIT_NOTE, quality_table
-
     return [*aligned(quality_table(quality)), f"{quality.frauds:,} records are fraud. {LIMIT_NOTE}"]
 
 
 def _event_types(listed: str) -> set[str]:
-    from streamdet.core.events import EventType
-
     kinds = {kind.strip() for kind in listed.split(",")}
     for kind in kinds - set(get_args(EventType)):
         raise ConfigError(f"--events cannot have {kind!r}; {suggest(kind, get_args(EventType))}")

@@ -7,6 +7,14 @@ import click
 
 from streamdet.cli.options import config_option
 from streamdet.cli.text import printable
+lazy from streamdet.config.load import load_config
+lazy from streamdet.config.schema import Config
+lazy from streamdet.daemon.check import check
+lazy from streamdet.daemon.inputs import check_source
+lazy from streamdet.daemon.logs import JsonFormatter
+lazy from streamdet.daemon.loop import run_daemon
+lazy from streamdet.daemon.signals import Signals
+lazy from streamdet.state.overwrites import refuse_overwriting
 
 
 @click.command()
@@ -17,14 +25,7 @@ def run(config_path: Path, only_check: bool) -> None:
 
     SIGTERM stops it cleanly, and SIGHUP reloads thresholds and sinks.
     """
-    from streamdet.daemon.signals import Signals
-
     signals = None if only_check else Signals()
-
-    from streamdet.config.load import load_config
-    from streamdet.config.schema import Config
-    from streamdet.daemon.inputs import check_source
-    from streamdet.state.overwrites import refuse_overwriting
 
     def read_config() -> Config:
         config = load_config(config_path, connecting=True)
@@ -34,14 +35,9 @@ def run(config_path: Path, only_check: bool) -> None:
     config = read_config()
     check_source(config)
     if signals is None:
-        from streamdet.daemon.check import check
-
         for line in check(config):
             click.echo(printable(line))
         return
-
-    from streamdet.daemon.logs import JsonFormatter
-    from streamdet.daemon.loop import run_daemon
 
     for handler in logging.getLogger("streamdet").handlers:
         handler.setFormatter(JsonFormatter())

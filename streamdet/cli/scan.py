@@ -7,19 +7,28 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import csv
 
 import click
+lazy import msgspec
 
 from streamdet.cli.options import FILE, encoding_option, report_option, summary_option
 from streamdet.cli.outputs import print_summary, progress, refuse_unusable, result_files
 from streamdet.core.errors import ConfigError
 from streamdet.core.result_files import ResultFile
-
-if TYPE_CHECKING:
-    from streamdet.core.events import Outlier
-    from streamdet.offline.replay import Readable
-    from streamdet.offline.scan.scan import Question
+lazy from streamdet.cli.terminal import print_outliers
+lazy from streamdet.config.features import MAX_FEATURES
+lazy from streamdet.config.units import parse_memory
+lazy from streamdet.core.batch import InputSchema
+lazy from streamdet.core.events import Outlier
+lazy from streamdet.offline.replay import Readable
+lazy from streamdet.offline.scan.cluster import cluster_at
+lazy from streamdet.offline.scan.scan import Question, Scan
+lazy from streamdet.offline.scan.stored_history import StoredHistory
+lazy from streamdet.sources.files.reader import Files
+lazy from streamdet.storage.database import Database
+lazy from streamdet.web.reports import ScanReport
 
 _COUNT = click.IntRange(1, 2**31 - 2)
 
@@ -62,17 +71,11 @@ def scan(
     Give --radius with --fraction or --min-neighbors, or give --top. FILE may also be a daemon's
     state folder.
     """
-    import msgspec
-
-    from streamdet.offline.scan.scan import Scan
-
     began, question = time.monotonic(), _question(**asked)
     with result_files([out, rejects, summary_path, report], paths) as files, ExitStack() as stack:
         history, names = _table(stack, paths, columns, group, encoding, question.memory)
         cluster = None
         if question.scheduler:  # now, so that a wrong address costs no long conversion
-            from streamdet.offline.scan.cluster import cluster_at
-
             cluster = stack.enter_context(cluster_at(question.scheduler))
         show = stack.enter_context(progress(to_stdout=not out))
         job = stack.enter_context(closing(Scan(names, question, cluster, show)))
@@ -81,8 +84,6 @@ def scan(
         refuse_unusable(job.summary, job.first_reject)
         results: Iterable[list[Outlier]] = job.search()
         if report:
-            from streamdet.web.reports import ScanReport
-
             results = (reporter := ScanReport()).keep(results)
         _put_out(results, files[out] if out else None)
         if report:
@@ -97,11 +98,7 @@ def scan(
 
 
 def _put_out(results: Iterable[list[Outlier]], out: ResultFile | None) -> None:
-    import msgspec
-
     if not out and sys.stdout.isatty():
-        from streamdet.cli.terminal import print_outliers
-
         print_outliers(results)
         return
     file = out or sys.stdout.buffer
@@ -121,9 +118,6 @@ def _question(
     scale: Any,
     scheduler: str | None,
 ) -> Question:
-    from streamdet.config.units import parse_memory
-    from streamdet.offline.scan.scan import Question
-
     by_distance = (radius, fraction, min_neighbors, algorithm) != (None, None, None, "auto")
     if top and by_distance:
         raise ConfigError("--top goes with --neighbors, and not with the options for distances")
@@ -161,19 +155,10 @@ def _table(
     encoding: str | None,
     memory: int | None,
 ) -> tuple[Readable, list[str]]:
-    import csv
-
-    from streamdet.config.features import MAX_FEATURES
-    from streamdet.core.batch import InputSchema
-    from streamdet.sources.files.reader import Files
-
     names = [name.strip() for row in csv.reader(columns.splitlines()) for name in row]
     if len({name.casefold() for name in names if name}) < len(names) or len(names) > MAX_FEATURES:
         raise ConfigError(f"--columns must name 1 to {MAX_FEATURES} columns, each once")
     if len(paths) == 1 and os.path.isdir(paths[0]):
-        from streamdet.offline.scan.stored_history import StoredHistory
-        from streamdet.storage.database import Database
-
         database = stack.enter_context(closing(Database(Path(paths[0]), read_only=True)))
         stored = StoredHistory(database, names, group)
         return stored, stored.columns

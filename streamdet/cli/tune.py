@@ -4,18 +4,21 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+lazy import msgspec
 
 from streamdet.cli.inputs import Input, input_options
 from streamdet.cli.options import FILE, USUAL_CONFIG, label_options, order_option, report_option
 from streamdet.cli.outputs import progress, refuse_unusable, result_files
 from streamdet.cli.text import aligned, tell
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-
-if TYPE_CHECKING:
-    from streamdet.offline.tune import Tuned
+lazy from streamdet.config.write import with_choice
+lazy from streamdet.offline.evaluation.evaluator import Evaluator
+lazy from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
+lazy from streamdet.offline.tune import Tuned
+lazy from streamdet.offline.tune import tune as run_trials
+lazy from streamdet.web.reports import tune_report
 
 _MAX_RADII = 200
 
@@ -41,12 +44,6 @@ def tune(
     order: str | None,
 ) -> None:
     """Show the distance alerts that a range of radii would give, from one pass over history."""
-    import msgspec
-
-    from streamdet.offline.evaluation.evaluator import Evaluator
-    from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
-    from streamdet.offline.tune import tune as run_trials
-
     began, per_day, listed = time.monotonic(), _per_day(budget), _radii(radii)
     target = given.config_path or Path(USUAL_CONFIG)
     if not given.paths:
@@ -77,8 +74,6 @@ def tune(
         if out:
             files[out].write(msgspec.json.Encoder().encode_lines(tuned.trials))
         if report:
-            from streamdet.web.reports import tune_report
-
             files[report].write(
                 tune_report(given.paths, tuned.pipeline.counts, tuned.trials).encode()
             )
@@ -125,8 +120,6 @@ def _sum_up(tuned: Tuned, days: float | None, began: float) -> None:
 
 def _with_choice(text: str, tuned: Tuned) -> tuple[str, str]:
     """The config's new text, and what has changed in it."""
-    from streamdet.config.write import with_choice
-
     trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])
     # One set of scales would not suit all groups; each learns its own again, to the same values.
     scales = {} if tuned.pipeline.config.window.grouped else tuned.pipeline.summary().scales

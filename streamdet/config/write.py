@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+lazy import tomlkit
 
 from streamdet.sources.infer.roles import Choice, Roles
 
@@ -60,8 +61,6 @@ def with_endpoints(settings: str, source: Mapping[str, Any]) -> str:
 
 
 def with_choice(text: str, radius: float, scales: Mapping[str, float]) -> str:
-    import tomlkit
-
     document: Any = tomlkit.parse(text)
     document["distance"]["radius"] = radius
     for name, scale in scales.items():

@@ -17,7 +17,8 @@ from streamdet.daemon.open_files import check_file_limit, raise_file_limit
 from streamdet.daemon.partitions import Partitions
 from streamdet.daemon.priming import history_paths
 from streamdet.daemon.status import Status
-from streamdet.sinks.base import SendError, open_sink
+from streamdet.sinks.base import SendError
+from streamdet.sinks.factory import open_sink
 from streamdet.sources.files.listing import fixed_folder, folder_problem
 from streamdet.sources.files.reader import Files
 from streamdet.storage.database import StateInUse

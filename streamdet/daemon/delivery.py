@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from streamdet.config.schema import Config
 from streamdet.config.units import rate_of
 from streamdet.core.errors import StreamdetError
-from streamdet.sinks.base import Mark, SendError, Sent, open_sink
+from streamdet.sinks.base import Mark, SendError, Sent
+from streamdet.sinks.factory import open_sink
 from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Allowance, fold, storm_entries
 from streamdet.storage.database import Database

@@ -8,6 +8,9 @@ from typing import Any
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError
 from streamdet.sources.live import LiveSource
+lazy from streamdet.sources.files.follow import FileSource
+lazy from streamdet.sources.kafka.source import KafkaSource
+lazy from streamdet.sources.kafka.watch import TopicWatch
 
 _WATCH_SECONDS = 1
 
@@ -26,14 +29,9 @@ def check_source(config: Config) -> None:
 def open_source(config: Config, positions: Mapping[str, Any]) -> Iterator[LiveSource]:
     source, schema = config.source, config.input_schema.with_default_formats()
     if source.paths:
-        from streamdet.sources.files.follow import FileSource
-
         with closing(FileSource(source.paths, schema, source.encoding, positions)) as files:
             yield files
         return
-
-    from streamdet.sources.kafka.source import KafkaSource
-    from streamdet.sources.kafka.watch import TopicWatch
 
     watch, stopped = TopicWatch(source), threading.Event()
 

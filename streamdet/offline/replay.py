@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
 from streamdet.offline.read_ahead import ReadAhead
 from streamdet.sinks.direct import Receiver, deliver
 from streamdet.sources.files.ordering import TimeOrder
-
-if TYPE_CHECKING:
-    from streamdet.pipeline.group import Group
-    from streamdet.pipeline.pipeline import Pipeline
+lazy from streamdet.offline.pacing import paced
+lazy from streamdet.pipeline.group import Group
+lazy from streamdet.pipeline.pipeline import Pipeline
 
 
 class Readable(Protocol):
@@ -74,9 +73,6 @@ def replay(
     """Returns the pipeline as the end of the input leaves it."""
     with closing(Arrivals(history, time_order, on_progress)) as arrivals:
         # Imported only now, so that numba loads while the files are being read.
-        from streamdet.offline.pacing import paced
-        from streamdet.pipeline.pipeline import Pipeline
-
         pipeline = Pipeline(config, {kind for sink in sinks for kind in sink.kinds})
         pipeline.on_group, arrivals.pipeline = on_group, pipeline
         batches: Iterable[Batch] = arrivals

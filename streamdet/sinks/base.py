@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streamdet.sinks.spec import SinkConfig
 from streamdet.storage.journal import Entry
 
 Mark = dict[str, Any]  # what an outlet must remember between sends, as JSON
@@ -43,25 +42,9 @@ def json_lines(entries: Sequence[Entry]) -> bytes:
 
 
 class StdoutSink(Sink):
-    _turn = threading.Lock()  # each partition has an outlet
+    _turn = threading.Lock()  # each partition has a sink of its own
 
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
         with self._turn, open(sys.stdout.fileno(), "wb", closefd=False) as stream:
             stream.write(json_lines(entries))
         return Sent(mark)
-
-
-def open_sink(sink: SinkConfig) -> Sink:
-    if sink.type == "file":
-        from streamdet.sinks.file import FileSink
-
-        return FileSink(str(sink.path))
-    if sink.type == "webhook":
-        from streamdet.sinks.webhook import WebhookSink
-
-        return WebhookSink(sink)
-    if sink.type == "kafka":
-        from streamdet.sinks.kafka import KafkaSink
-
-        return KafkaSink(sink)
-    return StdoutSink()

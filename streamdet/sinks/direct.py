@@ -8,7 +8,8 @@ import msgspec
 
 from streamdet.core.errors import StreamdetError
 from streamdet.core.events import Emitted, event_type
-from streamdet.sinks.base import SendError, open_sink
+from streamdet.sinks.base import SendError
+from streamdet.sinks.factory import open_sink
 from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Allowance, Rate, fold, storm_entries
 from streamdet.storage.journal import Entry, entries_of

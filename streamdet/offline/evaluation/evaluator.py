@@ -16,6 +16,7 @@ from streamdet.core.batch import DAY, Batch
 from streamdet.core.errors import ConfigError
 from streamdet.core.events import Alert, Emitted
 from streamdet.offline.evaluation.known_fraud import labels_in, read_fraud_ids
+lazy from streamdet.features.keys import NO_SECRET, key_column
 
 _MAX_LULL_DAYS = 31
 
@@ -99,8 +100,6 @@ class Evaluator:
 
     @cached_property
     def _id_keys(self) -> pa.Array:
-        from streamdet.features.keys import NO_SECRET, key_column  # numba is slow to import
-
         return key_column(self._ids, NO_SECRET)
 
     @property

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,10 +16,11 @@ from streamdet.offline.replay import Progress, Readable
 from streamdet.offline.scan.table import ScanTable
 from streamdet.pipeline.counts import Counts
 from streamdet.storage.paged_table import page_rows_for
-
-if TYPE_CHECKING:
-    from streamdet.distance.batch.choice import Algorithm
-    from streamdet.distance.batch.shared_out import Cluster
+lazy from streamdet.density.window import lof_bytes, top_lof
+lazy from streamdet.distance.batch.choice import Algorithm, Scanned, find_outliers
+lazy from streamdet.distance.batch.find_all_outs import DoesNotFit
+lazy from streamdet.distance.batch.shared_out import Cluster, shared_out
+lazy from streamdet.distance.threshold import Threshold
 
 USUAL_MEMORY = 1 << 30
 # The rest is for pages on their way, and for what the allocator has yet to give back.
@@ -110,11 +111,6 @@ class Scan:
         self.table.close()
 
     def _by_distance(self, radius: float) -> Iterator[list[Outlier]]:
-        from streamdet.distance.batch.choice import Scanned, find_outliers
-        from streamdet.distance.batch.find_all_outs import DoesNotFit
-        from streamdet.distance.batch.shared_out import shared_out
-        from streamdet.distance.threshold import Threshold
-
         question, points, summary = self._question, self.table.points, self.summary
         needed = Threshold.of(question.min_neighbors, question.fraction).at(points.rows)
         if points.rows and not needed:
@@ -138,8 +134,6 @@ class Scan:
         return self.table.results(*scanned.outliers)
 
     def _by_lof(self) -> Iterator[list[Outlier]]:
-        from streamdet.density.window import lof_bytes, top_lof
-
         question, points, summary = self._question, self.table.points, self.summary
         needs = points.rows * lof_bytes(points.dimensions, question.neighbors)
         if question.memory and needs > self._memory:

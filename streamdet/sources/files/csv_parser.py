@@ -11,6 +11,7 @@ from streamdet.core.batch import InputSchema
 from streamdet.core.masking import mask_cards
 from streamdet.sources.files.csv_header import column_places, find_header
 from streamdet.sources.raw import RawRows, no_rows
+lazy from streamdet.sources.files.csv_framing import frame_rows
 
 
 class CsvParser:
@@ -37,8 +38,6 @@ class CsvParser:
             lines, used = np.arange(self.line, self.line + len(table)), len(data)
             self.line += len(table)
         else:
-            from streamdet.sources.files.csv_framing import frame_rows  # plain files need no numba
-
             named = max(place for place, name in enumerate(self.header, 1) if name)
             clean, lines, faults, used, self.line = frame_rows(
                 data, self.separator, named, len(self.header) - named, self.line, final

@@ -29,6 +29,8 @@ from streamdet.sources.files.lines import LineFeeder
 from streamdet.sources.files.pipes import STDIN, Opener
 from streamdet.sources.json_parser import JsonParser
 from streamdet.sources.raw import LineParser, RawRows
+lazy from streamdet.sources.files.parquet_parser import parse_parquet
+lazy from streamdet.sources.files.workbook import sheets_of
 
 _PIECE_BYTES = 4 << 20
 GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
@@ -128,11 +130,7 @@ class Files:
             seekable = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(stream, seekable)
         if magic.startswith(PARQUET):
-            from streamdet.sources.files.parquet_parser import parse_parquet  # slow to import
-
             return [(Origin(name, "row"), parse_parquet(seekable, self._schema, self._memory))]
-        from streamdet.sources.files.workbook import sheets_of
-
         sheets = sheets_of(
             seekable, "." if self._schema.decimal == "plain" else self._schema.decimal
         )
