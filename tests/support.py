@@ -14,6 +14,7 @@ import pyarrow as pa
 from streamdet.config.load import parse_config
 from streamdet.core.batch import Batch, Origin
 from streamdet.pipeline.pipeline import Pipeline
+from streamdet.pipeline.step import log_notices
 
 WITH_LOF = Path(__file__).with_name("default.toml").read_text()
 DEFAULT_CONFIG = re.sub(
@@ -72,13 +73,19 @@ def as_batch_with(records, **columns):
     return Batch(pa.record_batch(dict(in_order)), batch.origins)
 
 
+def settled(pipeline, step):
+    """A step's events, with those of its jobs."""
+    log_notices(pipeline.run_jobs(step).notices)
+    return step.events
+
+
 def run_pipeline(config, records, cuts=None, kinds=("alert",)):
     """The events, through strict JSON, and the pipeline. A record's id is its number."""
     pipeline, batch = Pipeline(config, kinds), as_batch(records)
     events = []
     for start, end in cuts or [(0, len(records))]:
-        events += pipeline.process(batch.slice(start, end))
-    events += pipeline.finish()
+        events += settled(pipeline, pipeline.process(batch.slice(start, end)))
+    events += settled(pipeline, pipeline.finish())
     return [strict_json(msgspec.json.encode(event)) for _, _, event, *_ in events], pipeline
 
 

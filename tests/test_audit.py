@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from daemons import SETTINGS, traffic
-from support import as_batch, as_csv, command, config_with, run_pipeline
+from support import as_batch, as_csv, command, config_with, run_pipeline, settled
 
 from streamdet.core.events import Alert, Audit
 from streamdet.pipeline.pipeline import Pipeline
@@ -29,18 +29,18 @@ def test_audits_agree_and_change_no_other_event(extra, algorithm):
     assert [event for event in events if event not in audits] == plain
 
 
-def absolve(judging):
-    judging.distance.grid._records.proof[:] = np.inf
+def absolve(detector):
+    detector.grid._records.proof[:] = np.inf
 
 
-def displace(judging):
-    grid = judging.distance.grid
+def displace(detector):
+    grid = detector.grid
     grid.points(grid.end - 1, grid.end)[:] = 1e6
     grid._records.proof[:] = grid._records.weakest[:] = -0.5
 
 
-def miscount(judging):
-    judging.survey._colours.add(np.full((1, 2), 1e6))
+def miscount(detector):
+    detector._colours.add(np.full((1, 2), 1e6))
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,12 @@ def miscount(judging):
 def test_a_corrupt_grid_is_caught_and_rebuilt(corrupt, listed, caplog):
     config = config_with(window=WINDOW, distance={"delay": None}, audit={"every": 250})
     pipeline, batch = Pipeline(config, KINDS), as_batch(traffic(4000))
-    pipeline.process(batch.slice(0, 2000))
-    corrupt(pipeline.groups[""].judging)
+    settled(pipeline, pipeline.process(batch.slice(0, 2000)))
+    corrupt(pipeline.groups[""].window.detectors["distance"])
     (caught,) = [
-        e for _, _, e, *_ in pipeline.process(batch.slice(2000, 2250)) if isinstance(e, Audit)
+        e
+        for _, _, e, *_ in settled(pipeline, pipeline.process(batch.slice(2000, 2250)))
+        if isinstance(e, Audit)
     ]
     assert caught.disagreements > 0
     assert not listed or getattr(caught, listed)
@@ -60,7 +62,9 @@ def test_a_corrupt_grid_is_caught_and_rebuilt(corrupt, listed, caplog):
         "ERROR"
     ]
 
-    after = [event for _, _, event, *_ in pipeline.process(batch.slice(2250, 4000))]
+    after = [
+        event for _, _, event, *_ in settled(pipeline, pipeline.process(batch.slice(2250, 4000)))
+    ]
     assert [event.disagreements for event in after if isinstance(event, Audit)] == [0] * 7
     assert pipeline.counts.audit_mismatches == 1
     sound = [

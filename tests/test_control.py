@@ -110,7 +110,7 @@ def test_a_cooldown_is_per_entity_and_detector():
     found = [e["type"] for e in events if e.get("alert", e)["detector"] == "distance"]
     assert found == expected
     assert pipeline.counts.suppressed + pipeline.counts.alerts == len(plain)
-    assert pipeline.counts.suppressed > 10 < pipeline.counts.lof_alerts
+    assert pipeline.counts.suppressed > 10 < pipeline.counts.by_detector["lof"]
 
 
 def test_a_cooldown_from_2099_ends_when_stream_time_comes_back():

@@ -53,12 +53,9 @@ def rich_batch(records):
 
 
 def values_of(config, batch, cuts):
-    pipeline, values = Pipeline(config, ()), []
-    pipeline.group("").on_records = lambda first, batch, stamps, more: values.extend(
-        [] if more is None else more.tolist()
-    )
-    for start, end in cuts:
-        pipeline.process(batch.slice(start, end))
+    pipeline = Pipeline(config, ())
+    runs = (run for cut in cuts for _, run in pipeline.process(batch.slice(*cut)).records)
+    values = [row for run in runs for row in run.values.tolist() if row]
     return [dict(zip(config.features, row, strict=True)) for row in values]
 
 

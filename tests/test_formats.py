@@ -17,7 +17,7 @@ import pytest
 from daemons import Daemon, alerts_in, messages
 from support import MARCH, STREAMDET, command
 
-from streamdet.storage.migrations import FORMAT_VERSION
+from streamdet.state.migrations import FORMAT_VERSION
 
 STATES = Path(__file__).with_name("states")
 SETTINGS = """
@@ -121,13 +121,13 @@ def test_a_folder_that_the_release_left_in_mid_run_loses_and_repeats_no_alert(da
 KILLED_HALFWAY = """
 import os, signal
 from streamdet.cli.main import main
-from streamdet.storage import migrations
-calls, checksum = iter(range(40)), migrations.checksum
+from streamdet.storage import database
+calls, checksum = iter(range(40)), database.checksum
 def dying(*values):
     if next(calls, None) is None:
         os.kill(os.getpid(), signal.SIGKILL)
     return checksum(*values)
-migrations.checksum = dying
+database.checksum = dying
 main()
 """
 

@@ -118,8 +118,8 @@ def test_lof_has_no_delay_and_changes_no_distance_alert():
 STALLED = """
 import threading
 from streamdet.cli.main import main
-from streamdet.daemon.worker import Worker
-Worker._run = lambda self: threading.Event().wait()
+from streamdet.detectors.lof import LofDetector
+LofDetector._evaluate = lambda *arguments: threading.Event().wait()
 main()
 """
 

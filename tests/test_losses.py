@@ -16,7 +16,7 @@ from support import MARCH, STREAMDET, alerted, as_csv, command, payments
 
 from streamdet.core.errors import StreamdetError
 from streamdet.sinks.file import FileSink
-from streamdet.storage.database import Database
+from streamdet.state.folders import open_folder
 from streamdet.storage.journal import Entry, Journal
 
 RESULTS = ["--out", "out", "--report", "report", "--summary", "summary"]
@@ -171,11 +171,11 @@ def test_a_changed_radius_in_the_checkpoint_is_noticed(stopped):
 
 def test_any_changed_byte_of_the_database_is_harmless_or_noticed(tmp_path, caplog):
     def everything():
-        with closing(Database(tmp_path)) as database:
+        with closing(open_folder(tmp_path)) as database:
             values = [database.load(kind) for kind in ("group", "position")]
             return values, Journal(database).read(0, ["alert"], 99)[0]
 
-    with closing(Database(tmp_path)) as database:
+    with closing(open_folder(tmp_path)) as database:
         database.save("group", {"": {"radius": 1.07}, "EUR": [1, 2]})
         database.save("position", {"file:1": {"offset": 12345}})
         Journal(database).append([Entry("alert", n, "card", b'{"n":%d}' % n) for n in range(3)])

@@ -202,9 +202,9 @@ def test_a_lone_outlier_in_a_short_flat_file_alerts():
 @pytest.mark.parametrize("count", [0, 1, 10, 12])
 def test_a_few_identical_records_raise_nothing(count):
     pipeline = Pipeline(config_with(distance={"min_neighbors": 10}), ("alert",))
-    assert pipeline.process(as_batch([(MARCH, "a", 5.0)] * 12).slice(0, count)) == []
-    assert pipeline.status.startswith("warming up")
-    assert pipeline.finish() == []
+    assert pipeline.process(as_batch([(MARCH, "a", 5.0)] * 12).slice(0, count)).events == []
+    assert not any(group.window for group in pipeline.groups.values())
+    assert pipeline.finish().events == []
 
 
 def test_a_window_too_small_for_m_raises_nothing_and_says_why(caplog):

@@ -14,31 +14,32 @@ import streams
 from daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
 from kills import survive_kills
 from msgspec.structs import replace
-from support import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline
+from support import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline, settled
 from test_pipeline import unruly_payments
 
 from streamdet.core.errors import StreamdetError
 from streamdet.state import group_store
 from streamdet.state.checkpoint import Checkpoint
+from streamdet.state.folders import open_folder
 from streamdet.storage import record_log
-from streamdet.storage.database import Database
 
 KINDS = ("alert", "window", "drift")
 
 
 def run_with_restarts(folder, config, records, cuts, restarts, retain=0):
-    """Raises the events batch by batch, and starts afresh from disk where `restarts()` says."""
+    """Return the events, batch by batch. It starts afresh from disk where `restarts()` says."""
     batch, raised, pipeline = as_batch(records), [], None
-    with closing(Database(folder)) as database:
+    config = replace(config, state=replace(config.state, retain_records=retain))
+    with closing(open_folder(folder)) as database:
         for start, end in cuts:
             if pipeline is None or restarts():
-                checkpoint = Checkpoint(database)
-                config = replace(config, state=replace(config.state, retain_records=retain))
-                pipeline = checkpoint.restore(config, KINDS)
-            raised += pipeline.process(batch.slice(start, end))
+                checkpoint = Checkpoint(database, config)
+                pipeline, _ = checkpoint.restore(KINDS)
+            step = pipeline.process(batch.slice(start, end))
+            raised += settled(pipeline, step)
             with database.transaction():
-                checkpoint.save(pipeline)
-        raised += pipeline.finish()
+                checkpoint.save(pipeline, step)
+        raised += settled(pipeline, pipeline.finish())
     return msgspec.to_builtins([each.event for each in raised])
 
 
@@ -95,7 +96,7 @@ def test_state_from_a_newer_version_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "state.db")) as connection:
         connection.execute("PRAGMA user_version = 99")
     with pytest.raises(StreamdetError, match=r"format 99.*upgrade"):
-        Database(tmp_path)
+        open_folder(tmp_path)
 
 
 @pytest.mark.parametrize("source", ["files", "kafka"])

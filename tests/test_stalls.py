@@ -19,7 +19,7 @@ from support import STREAMDET, alerted, as_batch_with, as_csv, command, config_w
 from streamdet.core.batch import InputSchema
 from streamdet.sources.files.reader import Files
 from streamdet.state.checkpoint import Checkpoint
-from streamdet.storage.database import Database
+from streamdet.state.folders import open_folder
 
 HEADER, *ROWS = as_csv(traffic(3000)).splitlines(keepends=True)
 
@@ -96,16 +96,16 @@ def test_a_trickle_in_many_groups_costs_little_disk_and_memory(tmp_path, warmup)
         disk = sum(path.stat().st_size for path in tmp_path.rglob("*"))
         return disk, tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
 
-    with closing(Database(tmp_path)) as database:
-        checkpoint = Checkpoint(database)
-        pipeline = checkpoint.restore(config, ["alert"])
+    with closing(open_folder(tmp_path)) as database:
+        checkpoint = Checkpoint(database, config)
+        pipeline, _ = checkpoint.restore(["alert"])
         for commit in range(160):
             if commit == 60:
                 tracemalloc.start()
                 before = used()
-            pipeline.process(batch.slice(commit * groups, (commit + 1) * groups))
+            step = pipeline.process(batch.slice(commit * groups, (commit + 1) * groups))
             with database.transaction():
-                checkpoint.save(pipeline)
+                checkpoint.save(pipeline, step)
         disk, memory = (
             (now - then) / (100 * groups) for now, then in zip(used(), before, strict=True)
         )

@@ -1,7 +1,9 @@
 """Turns a detector's findings into alerts that explain themselves."""
 
 import hashlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,41 +11,50 @@ import numpy as np
 from streamdet.alerts.text import Describer, iso_times
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.batch import Batch
 from streamdet.core.events import INFINITE, Alert, FeatureValue, Neighbour
-from streamdet.core.records import RecentRecords
-from streamdet.features.extractor import Learnt, field_values
+from streamdet.core.records import RecentRecords, Records
+from streamdet.features.calibration import Calibration
+from streamdet.features.extractor import field_values
 
 NEAREST_SHOWN = 3
 
 
 class Findings(NamedTuple):
-    """n flagged records, in ascending order."""
+    """n flagged records, by ascending number. A detector leaves out the evidence that it lacks."""
 
     detector: str
     numbers: Ints
     scores: Floats
     grounds: list[str]  # the detector's part of each summary
-    gaps: Floats  # (n, d) from the record that each score was measured against
-    nearest: Ints  # (n, shown) record numbers, or -1
-    distances: Floats  # (n, shown)
+    gaps: Floats | None = None  # (n, d) from the record that each score was measured against
+    nearest: Ints | None = None  # (n, shown) record numbers, or -1
+    distances: Floats | None = None  # (n, shown)
+    squares: Floats | None = None  # the squared distances that were held against the radius
+
+    @staticmethod
+    def join(parts: Sequence[Findings]) -> Findings:
+        def joined(column: Sequence[Any]) -> Any:
+            if isinstance(column[0], np.ndarray):
+                return np.concatenate(column)
+            return list(chain(*column)) if isinstance(column[0], list) else column[0]
+
+        return Findings(*map(joined, zip(*parts, strict=True)))
 
 
-class Explainer:
-    def __init__(self, config: Config, recent: RecentRecords, learnt: Learnt) -> None:
-        self._config, self._digest = config, config.digest
-        self._schema = config.input_schema
-        self._recent, self._typical = recent, learnt.typical
-        described = zip(config.features.items(), learnt.typical, learnt.starting_means, strict=True)
-        self._describers = [Describer(*named, typical, mean) for named, typical, mean in described]
+class AlertBuilder:
+    """Words one group's alerts."""
 
-    def alerts(self, findings: Findings, values: Floats) -> list[tuple[Alert, str]]:
-        """Each with its entity's key, if that is needed. `values` are in the user's units."""
-        config, typical = self._config, self._typical
-        batch = self._recent.take(findings.numbers)
-        names, features = list(config.features), list(config.features.values())
-        schema, shown = self._schema, config.fields.shown
-        text = {field: batch.shown_texts(field) for field in schema.texts}
+    def __init__(self, config: Config, group: str) -> None:
+        self._config, self._digest, self._schema = config, config.digest, config.input_schema
+        self._group = group if config.window.grouped else None
+
+    def alerts(
+        self, findings: Findings, flagged: Records, calibration: Calibration, recent: RecentRecords
+    ) -> list[Alert]:
+        """Build an alert for each finding. `flagged` are their records; `recent` their nearest."""
+        config, typical, batch = self._config, calibration.typical, flagged.batch
+        names, shown = list(config.features), config.fields.shown
+        text = {field: batch.shown_texts(field) for field in self._schema.texts}
         moments = batch.times()
         times = [None] * len(batch) if moments is None else iso_times(moments)
         origins = [batch.origins[origin] for origin in batch.columns["origin"].to_numpy().tolist()]
@@ -54,60 +65,67 @@ class Explainer:
             map(sources.get, origins),
             positions,
             times,
-            *(batch.numbers(field).tolist() for field in schema.numbers),
+            *(batch.numbers(field).tolist() for field in self._schema.numbers),
             *text.values(),
             strict=True,
         )
         encode = msgspec.json.Encoder().encode
         ids = [hashlib.blake2b(encode(row), digest_size=8).hexdigest() for row in named]
 
-        shares = _shares(findings.gaps)
-        inputs = [field_values(feature, batch).tolist() for feature in features]
+        values, summaries = flagged.values.tolist(), findings.grounds
+        shares = np.zeros(flagged.values.shape)
+        if findings.gaps is not None:  # the summary begins with the feature that stands out most
+            shares = _shares(findings.gaps)
+            inputs = [field_values(each, batch).tolist() for each in config.features.values()]
+            described = zip(
+                config.features.items(), typical, calibration.starting_means, strict=True
+            )
+            describers = [Describer(*named, *usual) for named, *usual in described]
+            summaries = [
+                f"{describers[top](inputs[top][row], values[row][top])}; {summaries[row]}"
+                for row, top in enumerate(shares.argmax(axis=1).tolist())
+            ]
         rows = zip(
             batch.record_ids(config.fields.id),
             np.minimum(findings.scores, INFINITE).tolist(),
-            shares.argmax(axis=1).tolist(),
-            values.tolist(),
             shares.round(3).tolist(),
-            self._neighbours(findings),
+            self._neighbours(findings, recent),
             strict=True,
         )
-        alerts = [
+        return [
             Alert(
                 ids[row],
                 findings.detector,
                 record_id,
                 times[row],
                 score,
-                self._describers[top](inputs[top][row], value[top]) + findings.grounds[row],
+                summaries[row],
                 {field: text[field][row] for field in shown},
                 dict(
-                    zip(names, map(FeatureValue, value, typical, share, strict=False), strict=True)
+                    zip(
+                        names,
+                        map(FeatureValue, values[row], typical, share, strict=True),
+                        strict=True,
+                    )
                 ),
                 nearest,
                 origins[row].describe(positions[row]),
                 self._digest,
+                self._group,
             )
-            for row, (record_id, score, top, value, share, nearest) in enumerate(rows)
+            for row, (record_id, score, share, nearest) in enumerate(rows)
         ]
-        entity = config.fields.entity if config.holds_back else None
-        return list(zip(alerts, entity_keys(batch, entity), strict=True))
 
-    def _neighbours(self, findings: Findings) -> list[list[Neighbour]]:
+    def _neighbours(self, findings: Findings, recent: RecentRecords) -> list[list[Neighbour]]:
+        if findings.nearest is None or findings.distances is None:
+            return [[]] * len(findings.numbers)
         present = findings.nearest >= 0
         numbers, places = np.unique(findings.nearest[present], return_inverse=True)
-        ids = np.array(self._recent.ids(numbers), object)[places].tolist()
+        ids = np.array(recent.ids(numbers, self._config.fields.id), object)[places].tolist()
         distances = np.minimum(findings.distances[present], INFINITE).tolist()
-        flat = list(map(Neighbour, ids, distances, strict=False))
+        flat = list(map(Neighbour, ids, distances, strict=True))
         ends = np.cumsum(present.sum(axis=1)).tolist()
-        return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def entity_keys(batch: Batch, entity: str | None) -> list[str]:
-    """In hex; empty for a record without an entity."""
-    if not entity:
-        return [""] * len(batch)
-    return [key.hex() if any(key) else "" for key in batch.columns[f"key:{entity}"].to_pylist()]
+        return [flat[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _shares(gaps: Floats) -> Floats:

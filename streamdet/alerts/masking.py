@@ -1,5 +1,6 @@
 """Masks card numbers as records enter the pipeline, so that nothing after it can leak one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +12,13 @@ from streamdet.core.masking import is_card_field, rule_for
 
 
 class Masker:
-    """Owns what is known of the ids' form.
+    """Masks records' text, and owns what is known of the form of their ids.
 
     One in ten long numeric ids passes a card's check digit by chance. So once an id has failed it,
     ids with as many digits are left as they are, but for their own record's card number.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, id_shapes: Sequence[int] = ()) -> None:
         fields = config.fields
         # The card comes first, since its number is then looked for in the other fields.
         names = sorted(
@@ -27,13 +28,20 @@ class Masker:
         if fields.id:
             rules.setdefault(fields.id, RECORD_ID)
         self._rules = rules if fields.mask else {}
-        self.id_lengths = np.zeros(ID_LENGTHS, np.bool_)
+        self._id_lengths = np.isin(np.arange(ID_LENGTHS), id_shapes)
+
+    def id_shapes(self) -> list[int]:
+        return np.flatnonzero(self._id_lengths).tolist()
+
+    def mask_stored(self, batch: Batch) -> Batch:
+        self._id_lengths[:] = True
+        return self.mask(batch)
 
     def mask(self, batch: Batch) -> Batch:
         columns, own = batch.columns, np.zeros((len(batch), MAX_DIGITS + 1), np.uint8)
-        for name, rule in self._rules.items() if len(batch) else ():
+        for name, rule in self._rules.items():
             place = columns.schema.get_field_index(f"text:{name}")
             texts = columns[place]
-            if (masked := mask_column(texts, rule, own, self.id_lengths)) is not texts:
+            if (masked := mask_column(texts, rule, own, self._id_lengths)) is not texts:
                 columns = columns.set_column(place, f"text:{name}", masked)
         return replace(batch, columns=columns)

@@ -59,7 +59,7 @@ _HISTORIES: dict[str, Callable[[Feature, float, float], str]] = {
         f"{usual:,.0f}"
     ),
     "rarity": lambda feature, value, usual: (
-        f"1 in {2**value:,.0f} records{f' of this {feature.by}' * bool(feature.by)} has this "
+        f"1 in {2**value:,.0f} records{f' of this {feature.by}' if feature.by else ''} has this "
         f"{feature.field}, against the usual 1 in {2**usual:,.0f}"
     ),
     "time_of_day": lambda feature, value, usual: "the time of day stands out",
@@ -75,7 +75,7 @@ class Describer:
         self._starting_mean = starting_mean
 
     def __call__(self, field: float, value: float) -> str:
-        """`field` is the number that the feature's `value` was made from."""
+        """Describe `value`, a feature that was made from the number `field`."""
         feature, typical = self._feature, self._typical
         if feature.log:
             value, typical = _unlogged(value), _unlogged(typical)

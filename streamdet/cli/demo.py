@@ -3,7 +3,6 @@
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 lazy import glob
 lazy import tempfile
@@ -18,11 +17,13 @@ lazy from streamdet.cli.terminal import TableSink
 lazy from streamdet.config.endpoints import check_addresses
 lazy from streamdet.config.load import load_config
 lazy from streamdet.config.schema import AuditSettings, Config, Http, State
-lazy from streamdet.core.events import Emitted
+lazy from streamdet.daemon.clock import Clock
 lazy from streamdet.daemon.demo_feed import feeding
 lazy from streamdet.daemon.loop import run_daemon
 lazy from streamdet.daemon.signals import Signals
-lazy from streamdet.offline.replay import replay
+lazy from streamdet.offline.replay import Replay
+lazy from streamdet.pipeline.pipeline import Pipeline
+lazy from streamdet.sinks.direct import deliver
 lazy from streamdet.sinks.spec import SinkConfig
 lazy from streamdet.sources.files.reader import Files
 lazy from streamdet.sources.spec import SourceConfig
@@ -31,18 +32,8 @@ lazy from streamdet.sources.traffic import FRAUDS, card_traffic
 _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 
 
-class _Alerted:
-    kinds = ("alert",)
-
-    def __init__(self) -> None:
-        self.record_ids: set[str] = set()
-
-    def write(self, emitted: Sequence[Emitted]) -> None:
-        self.record_ids.update(getattr(event, "record_id", "") for _, _, event, *_ in emitted)
-
-
 @click.command()
-@click.option("--seed", default=0, type=click.IntRange(min=0), help="Make other traffic.")
+@click.option("--seed", default=0, type=click.IntRange(min=0), help="Random seed for the payments.")
 @click.option(
     "--save",
     metavar="FOLDER",
@@ -50,13 +41,15 @@ class _Alerted:
     help="Keep the traffic and its config in this folder.",
 )
 @click.option("--serve", is_flag=True, help="Play it through the daemon, with the live page.")
-@click.option("--listen", default="127.0.0.1:9464", metavar="HOST:PORT", help="For --serve.")
+@click.option(
+    "--listen", default="127.0.0.1:9464", metavar="HOST:PORT", help="Where --serve listens."
+)
 def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
     """Make up card traffic with planted fraud, and find it."""
     for name in (_PAYMENTS, _CONFIG):
         if save and (save / name).exists():
             raise ConfigError(f"{save / name} is already there; remove it, or name another folder")
-    traffic, alerted = card_traffic(seed), _Alerted()
+    traffic, alerted = card_traffic(seed), set[str]()
     click.echo(f"Replaying {len(traffic):,} made-up card payments from two weeks.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = save or Path(scratch)
@@ -70,9 +63,11 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
         if serve:
             _serve(config, (folder / _PAYMENTS).read_bytes(), Path(scratch), listen)
             return
-        table = TableSink(alerted.kinds, config.fields.entity)
-        files = Files([str(folder / _PAYMENTS)], config.input_schema)
-        replay(config, files, [table, alerted], time_order=True)
+        table, pipeline = TableSink(["alert"], config.fields.entity), Pipeline(config, ["alert"])
+        with Replay(Files([str(folder / _PAYMENTS)], config.input_schema), True, None) as replay:
+            for step in replay.steps(pipeline):
+                deliver(step.events, [table])
+                alerted.update(*(each.records.batch.record_ids("id") for each in step.flagged))
     _score(traffic.select(["id", "card", "fraud_kind"]).to_pylist(), alerted)
     _suggest_next(save)
 
@@ -89,14 +84,14 @@ def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
     check_addresses(live)
     click.echo(f"Open http://{listen}/ to watch. It plays for four minutes; Ctrl-C ends it.")
     with feeding(scratch / "live.csv", payments.splitlines(keepends=True)):
-        run_daemon(live, lambda: live, Signals())
+        run_daemon(live, lambda: live, Signals(), Clock())
 
 
-def _score(payments: list[dict[str, str]], alerted: _Alerted) -> None:
+def _score(payments: list[dict[str, str]], alerted: set[str]) -> None:
     cases = {
         (payment["fraud_kind"], payment["card"]) for payment in payments if payment["fraud_kind"]
     }
-    flagged = [(p["fraud_kind"], p["card"]) for p in payments if p["id"] in alerted.record_ids]
+    flagged = [(p["fraud_kind"], p["card"]) for p in payments if p["id"] in alerted]
     planted, caught = (Counter(kind for kind, _ in some) for some in (cases, cases & {*flagged}))
     click.echo(f"\n{'planted cases of fraud':<42}caught  missed")
     for kind, description in FRAUDS.items():

@@ -8,21 +8,24 @@ import click
 lazy import msgspec
 
 from streamdet.cli.inputs import Input, input_options
-from streamdet.cli.options import USUAL_CONFIG, order_option
+from streamdet.cli.options import USUAL_CONFIG, optional_config, order_option
 from streamdet.cli.outputs import progress
 from streamdet.cli.text import aligned, printable
 lazy from streamdet.alerts.text import number
 lazy from streamdet.core.batch import Origin
 lazy from streamdet.core.events import place_of
 lazy from streamdet.offline.explain.explanation import Explanation
-lazy from streamdet.offline.explain.search import explain_replayed, explain_stored
+lazy from streamdet.offline.explain.replayed import explain_replayed
+lazy from streamdet.offline.explain.stored import explain_stored
+lazy from streamdet.offline.replay import Replay
 lazy from streamdet.sources.files.reader import common_folder, path_text, subfolder
 
 
 @click.command()
 @click.argument("record_id")
-@input_options()
-@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
+@optional_config
+@input_options
+@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines instead of text.")
 @order_option
 def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> None:
     """Say why a record was flagged, or why it was not.
@@ -39,8 +42,8 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
         record_id = f"{origin.name}:{place[2]}"
     if given.paths:
         with progress(to_stdout=False) as show:
-            ordered = given.is_sorted(config, order)
-            explanations = explain_replayed(config, given.files(config), record_id, ordered, show)
+            replay = Replay(given.files(config), given.is_sorted(config, order), show)
+            explanations = explain_replayed(config, replay, record_id)
     else:
         explanations = explain_stored(config, record_id)
     if as_json:

@@ -1,10 +1,10 @@
 """`streamdet init`."""
 
+import os
 import shlex
+import tomllib
 from contextlib import closing
 from pathlib import Path
-lazy import os
-lazy import tomllib
 
 import click
 lazy import msgspec
@@ -26,11 +26,11 @@ lazy from streamdet.sources.spec import SourceConfig
 
 
 @click.command()
-@input_options(config=False)
+@input_options
 @click.option("--topic", help="Sample this Kafka topic instead of a file.")
 @click.option("--bootstrap-servers", metavar="HOST:PORT", help="The topic's brokers.")
-@click.option("--username", help="For SASL over TLS, with the password in KAFKA_PASSWORD.")
-@click.option("-o", "--out", type=FILE, default=USUAL_CONFIG, show_default=True, help="The config.")
+@click.option("--username", help="The SASL user, over TLS; set its password in KAFKA_PASSWORD.")
+@click.option("-o", "--out", type=FILE, default=USUAL_CONFIG, help="The config file to write.")
 @click.option("--force", is_flag=True, help="Replace a config that is there.")
 def init(
     given: Input,
@@ -58,9 +58,8 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     if source["username"] and not password:
         raise ConfigError("--username needs the password in the variable KAFKA_PASSWORD")
     connection = msgspec.convert(source | {"password": password}, SourceConfig)
-    with closing(
-        iter(TopicHistory(connection, InputSchema((), others=True), None, None))
-    ) as batches:
+    history = TopicHistory(connection, InputSchema((), others=True), None, None)
+    with closing(iter(history)) as batches:
         columns, _ = profile(batches)
     roles = infer_roles(columns, given.given, whole=False)
     schema = parse_config(tomllib.loads(default_settings(roles, given.formats))).input_schema

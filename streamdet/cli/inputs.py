@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, wraps
+from functools import cached_property, reduce, wraps
 from pathlib import Path
 from typing import Any, get_args
 lazy import glob
@@ -14,7 +14,7 @@ lazy import glob
 import click
 lazy from msgspec import structs
 
-from streamdet.cli.options import FILE, encoding_option
+from streamdet.cli.options import encoding_option
 from streamdet.core.errors import ConfigError
 from streamdet.core.formats import TimeFormat
 from streamdet.sources.files.pipes import STDIN, Opener
@@ -50,8 +50,8 @@ class Input:
             if not self.paths:
                 raise ConfigError("name a FILE, or a config with -c")
             return parse_config(tomllib.loads(default_settings(self.roles, self.formats)))
-        for role in (role for role, column in self.given.items() if column is not None):
-            raise ConfigError(f"--{role} is for a run without -c; set the column in the config")
+        if named := [role for role, column in self.given.items() if column is not None]:
+            raise ConfigError(f"--{named[0]} is for a run without -c; set the column in the config")
         config = load_config(self.config_path, connecting=connecting)
         formats: dict[str, Any] = self.formats
         return structs.replace(config, fields=structs.replace(config.fields, **formats))
@@ -71,22 +71,17 @@ class Input:
 
     @cached_property
     def roles(self) -> Roles:
-        self._opener.looking = True
         encoding, every_column = self.encoding or "utf-8", InputSchema((), others=True)
         files = Files(self.paths, every_column, encoding, opener=self._opener)
-        with closing(iter(files)) as batches:
+        with self._opener.peeking(), closing(iter(files)) as batches:
             columns, whole = profile(batches)
-        self._opener.looking = False
         return infer_roles(columns, self.given, whole)
 
     def whole_config(self, folder: Path) -> str:
-        """As `init` writes it into `folder`, with the files' spellings settled for `run`."""
-        config = self.config()
-        self._opener.looking = True
-        files = self.files(config)
-        with closing(iter(files)) as batches:
+        """Return the config that `init` writes into `folder`, with the formats filled in."""
+        files = self.files(self.config())
+        with self._opener.peeking(), closing(iter(files)) as batches:
             next((batch for batch in batches if len(batch)), None)
-        self._opener.looking = False
         paths = [glob.escape(os.path.relpath(p, folder)) for p in self.paths if os.path.isfile(p)]
         settings = default_settings(self.roles, files.formats.settings)
         return with_endpoints(settings, {"paths": paths, "encoding": self.encoding})
@@ -97,7 +92,7 @@ class Input:
 
 
 def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: bool) -> Roles:
-    """And say what was chosen, and why."""
+    """Choose a column for each role, and log what was chosen and why."""
     roles = find_roles(columns, given, whole)
     without = {
         "id": "records go by their file and line",
@@ -116,47 +111,30 @@ def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: b
     return roles
 
 
-def input_options(*, config: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command FILE... and the options for reading them, as one argument, `given`."""
+def input_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command FILE... and the options for reading them, as one argument, `given`."""
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def gather(**options: Any) -> None:
-            options["given"] = {role: options.pop(role) for role in ROLES}
-            own = {each.name: options.pop(each.name, None) for each in fields(Input)}
-            command(Input(**own), **options)
+    @wraps(command)
+    def gather(**options: Any) -> None:
+        options["given"] = {role: options.pop(role) for role in ROLES}
+        command(
+            Input(**{each.name: options.pop(each.name, None) for each in fields(Input)}), **options
+        )
 
-        files = click.Path(exists=True, dir_okay=False, allow_dash=True)
-        decorators = [
-            click.argument("paths", metavar="[FILE]...", nargs=-1, type=files),
-            *[
-                click.option(
-                    "-c",
-                    "--config",
-                    "config_path",
-                    type=FILE,
-                    help="The TOML config; else one is inferred.",
-                )
-            ]
-            * config,
-            *(
-                click.option(
-                    f"--{role}", metavar="COLUMN", help=f"The {role}, if the guess is wrong."
-                )
-                for role in ROLES
-            ),
-            click.option(
-                "--time-format",
-                type=click.Choice(get_args(TimeFormat)),
-                metavar="FORMAT",
-                help="Such as day-first, month-first or epoch-s.",
-            ),
-            click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-            encoding_option,
-        ]
-        decorated: Callable[..., None] = gather
-        for decorator in reversed(decorators):
-            decorated = decorator(decorated)
-        return decorated
-
-    return decorate
+    guessed, files = "[default: from the data]", click.Path(True, dir_okay=False, allow_dash=True)
+    decorators = [
+        click.argument("paths", metavar="[FILE]...", nargs=-1, type=files),
+        *(
+            click.option(f"--{r}", metavar="COLUMN", help=f"The {r} column. {guessed}")
+            for r in ROLES
+        ),
+        click.option(
+            "--time-format",
+            type=click.Choice(get_args(TimeFormat)),
+            metavar="FORMAT",
+            help=f"How times are written, such as day-first or epoch-s. {guessed}",
+        ),
+        click.option("--decimal", type=click.Choice(".,"), help=f"The decimal mark. {guessed}"),
+        encoding_option,
+    ]
+    return reduce(lambda inner, decorate: decorate(inner), reversed(decorators), gather)

@@ -23,7 +23,7 @@ from streamdet.core.masking import mask_cards
 
 @click.group(
     commands=[demo, init, replay, tune, explain, run, scan, relearn],
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="streamdet")
 def streamdet() -> None:

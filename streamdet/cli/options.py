@@ -11,29 +11,30 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 USUAL_CONFIG = "streamdet.toml"
 
 config_option = click.option(
-    "-c", "--config", "config_path", required=True, type=FILE, help="The TOML config."
+    "-c", "--config", "config_path", required=True, type=FILE, help="The TOML config file."
 )
 summary_option = click.option(
-    "--summary", "summary_path", type=FILE, help="Write the summary as JSON too."
+    "--summary", "summary_path", type=FILE, help="Also write the summary to this JSON file."
 )
-
-
-def _checked_encoding(
-    context: click.Context, option: click.Parameter, name: str | None
-) -> str | None:
-    if name:
-        check_encoding("--encoding", name)
-    return name
 
 
 encoding_option = click.option(
-    "--encoding", callback=_checked_encoding, help="The text files' encoding, such as cp1252."
+    "--encoding",
+    type=lambda name: check_encoding("--encoding", name),
+    metavar="NAME",
+    help="The text files' encoding, such as cp1252. [default: utf-8]",
 )
 
 
+def out_option(what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--out", type=FILE, help=f"Write {what} here as JSON Lines, not to stdout.")
+
+
 def label_options(command: Callable[..., None]) -> Callable[..., None]:
-    column = click.option("--label", metavar="COLUMN", help="Score by this column: 1 is fraud.")
-    ids = click.option("--labels", type=FILE, help="Score by this file of confirmed fraud ids.")
+    column = click.option(
+        "--label", metavar="COLUMN", help="Score the run by this column, in which fraud is 1."
+    )
+    ids = click.option("--labels", type=FILE, help="Score the run by this file of fraud ids.")
     return column(ids(command))
 
 
@@ -41,5 +42,8 @@ report_option = click.option("--report", type=FILE, help="Also write a report, a
 order_option = click.option(
     "--order",
     type=click.Choice(["time", "arrival"]),
-    help="Sort by time (the default for files), or keep the input's order (for stdin).",
+    help="Sort by time, or keep the input's order. [default: time for files, else arrival]",
+)
+optional_config = click.option(
+    "-c", "--config", "config_path", type=FILE, help="The TOML config file. [default: inferred]"
 )

@@ -10,6 +10,7 @@ from streamdet.cli.text import printable
 lazy from streamdet.config.load import load_config
 lazy from streamdet.config.schema import Config
 lazy from streamdet.daemon.check import check
+lazy from streamdet.daemon.clock import Clock
 lazy from streamdet.daemon.inputs import check_source
 lazy from streamdet.daemon.logs import JsonFormatter
 lazy from streamdet.daemon.loop import run_daemon
@@ -19,7 +20,7 @@ lazy from streamdet.state.overwrites import refuse_overwriting
 
 @click.command()
 @config_option
-@click.option("--check", "only_check", is_flag=True, help="Test config, source, sinks and state.")
+@click.option("--check", "only_check", is_flag=True, help="Test everything it needs, and exit.")
 def run(config_path: Path, only_check: bool) -> None:
     """Watch a Kafka topic or followed files, and send alerts to the config's sinks.
 
@@ -41,4 +42,4 @@ def run(config_path: Path, only_check: bool) -> None:
 
     for handler in logging.getLogger("streamdet").handlers:
         handler.setFormatter(JsonFormatter())
-    run_daemon(config, read_config, signals)
+    run_daemon(config, read_config, signals, Clock())

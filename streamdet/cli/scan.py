@@ -1,6 +1,6 @@
 """`streamdet scan`."""
 
-import math
+import csv
 import os
 import sys
 import time
@@ -8,18 +8,16 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
-lazy import csv
 
 import click
 lazy import msgspec
 
-from streamdet.cli.options import FILE, encoding_option, report_option, summary_option
+from streamdet.cli.options import FILE, encoding_option, out_option, report_option, summary_option
 from streamdet.cli.outputs import print_summary, progress, refuse_unusable, result_files
 from streamdet.core.errors import ConfigError
 from streamdet.core.result_files import ResultFile
 lazy from streamdet.cli.terminal import print_outliers
 lazy from streamdet.config.features import MAX_FEATURES
-lazy from streamdet.config.units import parse_memory
 lazy from streamdet.core.batch import InputSchema
 lazy from streamdet.core.events import Outlier
 lazy from streamdet.offline.replay import Readable
@@ -27,37 +25,48 @@ lazy from streamdet.offline.scan.cluster import cluster_at
 lazy from streamdet.offline.scan.scan import Question, Scan
 lazy from streamdet.offline.scan.stored_history import StoredHistory
 lazy from streamdet.sources.files.reader import Files
-lazy from streamdet.storage.database import Database
+lazy from streamdet.state.folders import open_folder
 lazy from streamdet.web.reports import ScanReport
 
 _COUNT = click.IntRange(1, 2**31 - 2)
+_NEIGHBORS = click.IntRange(1, 10_000)
+_ALGORITHMS = click.Choice(["auto", "cell", "cell-disk", "nested-loop"])
+_SCALES = click.Choice(["none", "robust", "minmax"])
 
 
 @click.command()
 @click.argument(
     "paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(True, allow_dash=True)
 )
-@click.option("--columns", default="", metavar="A,B,C", help="The numeric columns to compare.")
+@click.option(
+    "--columns", metavar="A,B,C", help="The numeric columns. [default: a state's features]"
+)
 @click.option("--radius", type=float, help="Rows at most this far apart are neighbours.")
 @click.option("--fraction", type=float, help="An outlier is far from this share of the rows.")
-@click.option("--min-neighbors", type=_COUNT, metavar="M", help="An outlier has fewer than this.")
-@click.option("--top", type=_COUNT, metavar="N", help="List the N rows with the highest LOF.")
-@click.option("--neighbors", type=click.IntRange(1, 10_000), metavar="K", help="For --top; 10.")
 @click.option(
-    "--algorithm", type=click.Choice(["auto", "cell", "cell-disk", "nested-loop"]), default="auto"
+    "--min-neighbors", type=_COUNT, metavar="M", help="An outlier has under M neighbours."
 )
-@click.option("--memory", metavar="SIZE", help="For buffers and cells, such as 64MB; 1GB.")
-@click.option("--scale", type=click.Choice(["none", "robust", "minmax"]), default="none")
-@click.option("--scheduler", metavar="ADDRESS", help="Share the work out on this Dask cluster.")
-@click.option("--out", type=FILE, help="Write the outliers to this file as JSON Lines.")
+@click.option("--top", type=_COUNT, metavar="N", help="List the N rows with the highest LOF.")
+@click.option(
+    "--neighbors", type=_NEIGHBORS, metavar="K", help="Neighbours per LOF score. [default: 10]"
+)
+@click.option(
+    "--algorithm", type=_ALGORITHMS, default="auto", help="How to find distance outliers."
+)
+@click.option("--memory", metavar="SIZE", help="The budget for buffers and cells. [default: 1GB]")
+@click.option(
+    "--scale", type=_SCALES, default="none", help="Divide each column by its IQR or range."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, not this machine.")
+@out_option("the outliers")
 @click.option("--rejects", type=FILE, help="Write the rows that cannot be read to this file.")
-@click.option("--group", help="For a state folder with window.by: the group to scan.")
+@click.option("--group", help="The group to scan in a state folder. [default: the only one]")
 @summary_option
 @report_option
 @encoding_option
 def scan(
     paths: tuple[str, ...],
-    columns: str,
+    columns: str | None,
     group: str | None,
     out: Path | None,
     rejects: Path | None,
@@ -71,9 +80,9 @@ def scan(
     Give --radius with --fraction or --min-neighbors, or give --top. FILE may also be a daemon's
     state folder.
     """
-    began, question = time.monotonic(), _question(**asked)
+    began, question = time.monotonic(), Question(**asked)
     with result_files([out, rejects, summary_path, report], paths) as files, ExitStack() as stack:
-        history, names = _table(stack, paths, columns, group, encoding, question.memory)
+        history, names = _table(stack, paths, columns or "", group, encoding, question.budget)
         cluster = None
         if question.scheduler:  # now, so that a wrong address costs no long conversion
             cluster = stack.enter_context(cluster_at(question.scheduler))
@@ -90,7 +99,7 @@ def scan(
             html = reporter.html(paths, job.table, question.radius, job.summary)
             files[report].write(html.encode())
         if summary_path:
-            files[summary_path].write(encode([job.summary]))
+            files[summary_path].write(job.summary.as_json())
     summary = job.summary
     needed = f" for M = {summary.needed:,}" if summary.needed else ""
     how = f"{summary.algorithm}{needed}, passes {summary.passes:g}: {summary.why}"
@@ -107,46 +116,6 @@ def _put_out(results: Iterable[list[Outlier]], out: ResultFile | None) -> None:
     file.flush()
 
 
-def _question(
-    radius: float | None,
-    fraction: float | None,
-    min_neighbors: int | None,
-    top: int | None,
-    neighbors: int | None,
-    algorithm: Any,
-    memory: str | None,
-    scale: Any,
-    scheduler: str | None,
-) -> Question:
-    by_distance = (radius, fraction, min_neighbors, algorithm) != (None, None, None, "auto")
-    if top and by_distance:
-        raise ConfigError("--top goes with --neighbors, and not with the options for distances")
-    if not top and (neighbors or radius is None or (fraction, min_neighbors) == (None, None)):
-        raise ConfigError(
-            "give --radius with --fraction or --min-neighbors, or --top with --neighbors"
-        )
-    if scheduler and (top or algorithm.startswith("cell")):
-        raise ConfigError(
-            "--scheduler shares out the nested loop, so not --top or a cell algorithm"
-        )
-    if radius is not None and not 0 < radius < math.inf:
-        raise ConfigError("--radius must be a finite number above 0")
-    if fraction is not None and not 0 < fraction < 1:
-        raise ConfigError("--fraction must lie between 0 and 1, such as 0.999")
-    budget = None if memory is None else parse_memory("--memory", memory)
-    return Question(
-        radius,
-        min_neighbors,
-        fraction,
-        algorithm,
-        top or 0,
-        neighbors or 10,
-        scale,
-        budget,
-        scheduler,
-    )
-
-
 def _table(
     stack: ExitStack,
     paths: tuple[str, ...],
@@ -159,7 +128,7 @@ def _table(
     if len({name.casefold() for name in names if name}) < len(names) or len(names) > MAX_FEATURES:
         raise ConfigError(f"--columns must name 1 to {MAX_FEATURES} columns, each once")
     if len(paths) == 1 and os.path.isdir(paths[0]):
-        database = stack.enter_context(closing(Database(Path(paths[0]), read_only=True)))
+        database = stack.enter_context(closing(open_folder(Path(paths[0]), read_only=True)))
         stored = StoredHistory(database, names, group)
         return stored, stored.columns
     if group is not None:

@@ -37,14 +37,14 @@ class TableSink:
         self._widths: list[int] = []
 
     def write(self, emitted: Sequence[Emitted]) -> None:
-        events = (event for _, _, event, *_ in emitted)
+        events = (each.event for each in emitted)
         # The summary counts the audits, so only those that disagree need a row.
         if not (rows := [self._row(each) for each in events if getattr(each, "disagreements", 1)]):
             return
         widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)][:-1]
         if not self._widths:
             self._widths = [len(heading) for heading in _HEADINGS]
-            rows.insert(0, (*_HEADINGS, "why"))
+            rows.insert(0, [*_HEADINGS, "why"])
         self._widths = list(map(max, self._widths, widths, strict=False))
         indent = sum(self._widths) + 2 * len(self._widths)
         joint = "  " if self._console.width - indent >= _MIN_WIDTH_FOR_WHY else "\n    "
@@ -57,37 +57,33 @@ class TableSink:
             text.append(f"{'  ' if style else joint}{why}\n", style)
         self._console.print(text, end="", soft_wrap=True)
 
-    def _row(self, event: Event) -> tuple[str, ...]:
-        if isinstance(event, Reject):
-            return "", "", "", "", "", printable(f"rejected {event.place}: {event.reason}")
-        if isinstance(event, Suppressed):
-            *cells, why = self._row(event.alert)
-            return *cells, f"suppressed: {printable(event.reason)}; {why}"
-        assert isinstance(event, Alert | Audit | Drift | Window)
-        time = (event.time or "")[:19].replace("T", " ")
-        if isinstance(event, Alert):
-            entity = event.record.get(self._entity or "") or ""
-            score = f"{event.score:.2f}" if event.score < 1000 else f"{event.score:.1e}"
-            return tuple(
-                map(
-                    printable, (time, event.record_id, entity, event.detector, score, event.summary)
-                )
-            )
-        if isinstance(event, Audit | Drift):
-            return time, "", "", "", "", printable(event.summary)
-        change = f"{len(event.entered):,} entered, {len(event.left):,} left"
-        return (
-            time,
-            "",
-            "",
-            "",
-            "",
-            f"window of {event.size:,}: {event.outliers:,} outliers, {change}",
-        )
+    def _row(self, event: Event) -> list[str]:
+        """The cells under `_HEADINGS`, and then why."""
+        time, about = (getattr(event, "time", None) or "")[:19].replace("T", " "), [""] * 4
+        match event:
+            case Suppressed(reason, alert):
+                *cells, why = self._row(alert)
+                return [*cells, f"suppressed: {printable(reason)}; {why}"]
+            case Alert(score=score, summary=why):
+                entity = event.record.get(self._entity or "") or ""
+                about = [
+                    event.record_id,
+                    entity,
+                    event.detector,
+                    format(score, ".2f" if score < 1000 else ".1e"),
+                ]
+            case Reject():
+                why = f"rejected {event.place}: {event.reason}"
+            case Window():
+                change = f"{len(event.entered):,} entered, {len(event.left):,} left"
+                why = f"window of {event.size:,}: {event.outliers:,} outliers, {change}"
+            case Audit(summary=why) | Drift(summary=why):
+                pass
+        return list(map(printable, [time, *about, why]))
 
 
 def print_outliers(results: Iterable[list[Outlier]]) -> None:
-    """As many of each row's other fields as the terminal has room for."""
+    """Print a scan's results, with as many fields as the terminal has room for."""
     console, widths = _consoles()[0], list[int]()
     for part in results:
         rows = list(map(_outlier_cells, part))

@@ -1,7 +1,6 @@
 """`streamdet tune`."""
 
 import re
-import sys
 import time
 from pathlib import Path
 
@@ -9,12 +8,20 @@ import click
 lazy import msgspec
 
 from streamdet.cli.inputs import Input, input_options
-from streamdet.cli.options import FILE, USUAL_CONFIG, label_options, order_option, report_option
+from streamdet.cli.options import (
+    FILE,
+    USUAL_CONFIG,
+    label_options,
+    optional_config,
+    order_option,
+    report_option,
+)
 from streamdet.cli.outputs import progress, refuse_unusable, result_files
 from streamdet.cli.text import aligned, tell
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 lazy from streamdet.config.write import with_choice
 lazy from streamdet.offline.evaluation.evaluator import Evaluator
+lazy from streamdet.offline.replay import Replay
 lazy from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
 lazy from streamdet.offline.tune import Tuned
 lazy from streamdet.offline.tune import tune as run_trials
@@ -24,12 +31,15 @@ _MAX_RADII = 200
 
 
 @click.command()
-@input_options()
+@optional_config
+@input_options
 @label_options
 @click.option("--budget", metavar="ALERTS", help="Choose the radius for so many alerts a day.")
-@click.option("--radii", metavar="A,B,C", help="Try these, instead of twenty around the usual.")
+@click.option(
+    "--radii", metavar="A,B,C", help="The radii to try. [default: twenty around the usual]"
+)
 @click.option("--write", is_flag=True, help="Save the choice, and its scales, in the config.")
-@click.option("--out", type=FILE, help="Write the table to this file as JSON Lines.")
+@click.option("--out", type=FILE, help="Also write the table to this file as JSON Lines.")
 @report_option
 @order_option
 def tune(
@@ -55,19 +65,14 @@ def tune(
     config = given.config()
     if per_day is not None and not config.fields.time:
         raise ConfigError("--budget is per day, so it needs the records' time")
-    text = (
-        ""
-        if not write
-        else target.read_text("utf-8-sig")
-        if given.config_path
-        else given.whole_config(target.parent)
-    )
+    if write:
+        text = target.read_text("utf-8-sig") if given.config_path else given.whole_config(Path())
     evaluator, ordered = Evaluator(config, label, labels), given.is_sorted(config, order)
     read = [None if write else given.config_path, labels, *given.paths]
     with result_files([out, report, target if write else None], read, config) as files:
         with progress(to_stdout=False) as show:
-            history = given.files(config, label)
-            tuned = run_trials(config, history, evaluator, listed, per_day, ordered, show)
+            replay = Replay(given.files(config, label), ordered, show)
+            tuned = run_trials(config, replay, evaluator, listed, per_day)
         refuse_unusable(tuned.pipeline.counts, tuned.pipeline.first_reject)
         if not tuned.trials:
             raise StreamdetError("no row could be used")
@@ -80,7 +85,9 @@ def tune(
         if write:
             text, choice = _with_choice(text, tuned)
             files[target].write(text.encode())
-    click.echo("\n".join(aligned(trial_table(tuned.trials)) + [LIMIT_NOTE] * evaluator.labelled))
+    click.echo("\n".join(aligned(trial_table(tuned.trials))))
+    if evaluator.labelled:
+        click.echo(LIMIT_NOTE)
     _sum_up(tuned, evaluator.days, began)
     if write:
         tell(f"Wrote {choice} to {target}.")
@@ -108,14 +115,12 @@ def _sum_up(tuned: Tuned, days: float | None, began: float) -> None:
     counts = tuned.pipeline.counts
     span = f" over {days:,.1f} days" if days else ""
     taken = f"in {time.monotonic() - began:.1f} s"
-    print(f"read {counts.read:,}, accepted {counts.accepted:,}{span} {taken}", file=sys.stderr)
-    if counts.lof_alerts:
-        rate = f", or {counts.lof_alerts / days:,.1f} a day" if days else ""
-        print(
-            f"whatever the radius, [lof] adds {counts.lof_alerts:,} alerts{rate}", file=sys.stderr
-        )
+    tell(f"read {counts.read:,}, accepted {counts.accepted:,}{span} {taken}")
+    for name, alerts in tuned.other_alerts.items():
+        rate = f", or {alerts / days:,.1f} a day" if days else ""
+        tell(f"whatever the radius, [{name}] adds {alerts:,} alerts{rate}")
     if tuned.trials[0].chosen and len(tuned.trials) > 1:
-        print("even the smallest radius keeps to the budget; --radii tries others", file=sys.stderr)
+        tell("even the smallest radius keeps to the budget; --radii tries others")
 
 
 def _with_choice(text: str, tuned: Tuned) -> tuple[str, str]:

@@ -116,7 +116,7 @@ def matches_glob(path: str, pattern: str) -> bool:
 
 
 def listen_address(listen: str) -> tuple[str, int] | None:
-    """None where HTTP is turned off."""
+    """Split "host:port", or return None if HTTP is turned off."""
     if not listen:
         return None
     parts = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", listen)
@@ -134,10 +134,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def check_encoding(key: str, encoding: str) -> None:
+def check_encoding(key: str, encoding: str) -> str:
     try:
         "a".encode(encoding)
     except LookupError, ValueError:
         raise ConfigError(
             f"{key} cannot be {quote(encoding)}; name one such as utf-8, utf-16 or cp1252"
         ) from None
+    return encoding

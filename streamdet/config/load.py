@@ -89,8 +89,8 @@ def _check_value(key: str, value: Any, kind: inspect.Type) -> None:
     elif isinstance(kind, inspect.VarTupleType) and isinstance(value, list):
         for item in value:
             _check_value(key, item, kind.item_type)
-    elif isinstance(kind, inspect.UnionType):
-        for option in kind.types if not isinstance(value, bool) else ():
+    elif isinstance(kind, inspect.UnionType) and not isinstance(value, bool):
+        for option in kind.types:
             _check_value(key, value, option)
     elif isinstance(kind, inspect.LiteralType) and value not in kind.values:
         choices = map(str, kind.values)

@@ -21,7 +21,7 @@ _USUAL_WARMUP = 10_000
 
 
 def value_text(value: Value) -> str:
-    """As a record's text would have it."""
+    """Spell a TOML value as a record's text would."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -204,13 +204,13 @@ class Config(Table, frozen=True):
 
     @property
     def sink_names(self) -> list[str]:
-        """By type and order, such as webhook-1."""
+        """The sinks' names, by type and order, such as webhook-1."""
         types = [sink.type for sink in self.sinks]
         return [f"{kind}-{types[: index + 1].count(kind)}" for index, kind in enumerate(types)]
 
     @property
     def durations(self) -> dict[str, int]:
-        """Of the features that have one, in microseconds."""
+        """The duration of each feature that has one, in microseconds."""
         return {
             name: parse_span(f"features.{name}.{feature.kind}", feature.duration).microseconds
             for name, feature in self.features.items()
@@ -237,7 +237,7 @@ class Config(Table, frozen=True):
 
     @property
     def text_fields(self) -> tuple[str, ...]:
-        """All but the id."""
+        """The fields that are read as text, except the id."""
         listed = (
             n
             for n, condition in self.conditions.items()
@@ -269,7 +269,7 @@ class Config(Table, frozen=True):
 
     @property
     def digest(self) -> str:
-        """Tells apart configs that can give different verdicts."""
+        """A hash of the settings that decide verdicts."""
         deciding = [
             self.fields.time,
             self.features,

@@ -18,7 +18,7 @@ _TERM = re.compile(r" *([0-9]{1,12}(?:\.[0-9]{1,9})?) *(ms|[smhdw]) *")
 
 
 class Span(NamedTuple):
-    """One of the two is 0."""
+    """A length in records or in microseconds."""
 
     records: int = 0
     microseconds: int = 0
@@ -52,7 +52,7 @@ def parse_memory(key: str, text: str) -> int:
 
 
 def size_text(size: float) -> str:
-    """Rounded up."""
+    """Spell a number of bytes, rounded up to whole MB or GB."""
     return f"{math.ceil(size / 2**20)}MB" if size < 2**33 else f"{math.ceil(size / 2**30)}GB"
 
 

@@ -22,24 +22,23 @@ dir = "state"
 
 
 def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
-    """`spelling` has any more keys for `[fields]`."""
+    """Return the TOML for these columns. `formats` has more keys for `[fields]`."""
     amount = f"field = {_toml(roles.amount.column)}, abs = true"
     lines = [
         "[fields]",
-        *_chosen("id", roles.id),
-        *_chosen("time", roles.time),
-        *_chosen("entity", roles.entity),
-        *[_line("keep", roles.keep, "copied into alerts; no other field is read")]
-        * bool(roles.keep),
+        _chosen("id", roles.id),
+        _chosen("time", roles.time),
+        _chosen("entity", roles.entity),
+        roles.keep and _line("keep", roles.keep, "copied into alerts; no other field is read"),
         *(_line(key, value) for key, value in formats.items()),
         "\n[features]               # scales are learnt in the warm-up; abs lets refunds pass",
         f"amount = {{ {amount} }}",
-        *[f'versus_card = {{ {amount}, ratio_to = "mean" }}'] * bool(roles.entity),
-        *['# burst = { count = "10m" }'] * bool(roles.entity and roles.time),
+        roles.entity and f'versus_card = {{ {amount}, ratio_to = "mean" }}',
+        roles.entity and roles.time and '# burst = { count = "10m" }',
         "\n[window]",
         _line("length", _WINDOW, 'records, or a duration such as "24h"'),
         _line("slide", _WINDOW // 10),
-        *_chosen("by", roles.currency),
+        _chosen("by", roles.currency),
         "\n[lof]                    # also find records that are odd only for their neighbourhood",
         _line("neighbors", 50),
         _line("top", 10),
@@ -51,11 +50,11 @@ def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
             "delay", "1d" if roles.time else _WINDOW, "so that an attack cannot vouch for itself"
         ),
     ]
-    return "\n".join(lines) + "\n"
+    return "".join(f"{line}\n" for line in lines if line)
 
 
 def with_endpoints(settings: str, source: Mapping[str, Any]) -> str:
-    """A config that `run` can use too."""
+    """Add a source, a sink and a state folder to settings, so that `run` can use them."""
     keys = (_line(key, value) for key, value in source.items() if value)
     return "\n".join(["[source]", *keys, "", settings]) + _ENDS
 
@@ -69,8 +68,8 @@ def with_choice(text: str, radius: float, scales: Mapping[str, float]) -> str:
     return tomlkit.dumps(document)
 
 
-def _chosen(key: str, choice: Choice | None) -> list[str]:
-    return [_line(key, choice.column, choice.why)] if choice else []
+def _chosen(key: str, choice: Choice | None) -> str:
+    return _line(key, choice.column, choice.why) if choice else ""
 
 
 def _line(key: str, value: object, comment: str = "") -> str:

@@ -46,7 +46,7 @@ class InputSchema:
         return replace(self, extras=(label,)) if label else self
 
     def with_default_formats(self) -> InputSchema:
-        """For a live source, which cannot look ahead to learn how its values are written."""
+        """Fill in the formats for a live source, which cannot look ahead to infer them."""
         return replace(
             self, time_format=self.time_format or "iso8601", decimal=self.decimal or "plain"
         )
@@ -68,7 +68,7 @@ class Origin(NamedTuple):
         return f"{self.path}:{self.partition}"
 
     def record_id(self, position: int) -> str:
-        """For a record that has none of its own."""
+        """The id of a record that has none of its own."""
         return f"{self.name}:{position}"
 
     def describe(self, position: int) -> dict[str, str | int]:
@@ -140,7 +140,7 @@ class Batch:
         ]
 
     def partitions(self) -> Ints:
-        """0 for a file's records."""
+        """Each record's Kafka partition, or 0 for a file's."""
         numbers = np.array([origin.partition or 0 for origin in self.origins], np.int64)
         return numbers.take(np.asarray(self.columns["origin"]))
 

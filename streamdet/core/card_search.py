@@ -42,6 +42,8 @@ def mask_column(
     spelling. A row of zeros takes the first number found. `id_lengths` marks the numbers of digits
     that ids are known to have, and is updated too.
     """
+    if not len(texts):
+        return texts
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     longest, characters = int(np.diff(bounds).max()), np.frombuffer(data or b"", np.uint8)

@@ -46,9 +46,6 @@ def separate(rows: Floats, low: int, high: int, axis: int, cut: float) -> int:
     for row in range(natural(low), high):
         stays = rows[row, axis] <= cut
         for column in range(rows.shape[1]):
-            rows[row, column], rows[middle, column] = (
-                rows[middle, column],
-                rows[row, column],
-            )
+            rows[row, column], rows[middle, column] = (rows[middle, column], rows[row, column])
         middle = natural(middle + stays)
     return middle

@@ -17,7 +17,7 @@ class ConfigError(StreamdetError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Name the closest of the `known` names, or list them, to end an error message."""
     names = {option.casefold(): option for option in known}
     if close := get_close_matches(name.casefold(), names, n=1):
         return f"did you mean {names[close[0]]!r}?"

@@ -129,11 +129,17 @@ Event = Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Stor
 
 
 class Emitted(NamedTuple):
-    order: int  # the record that caused it: its number in a group, or its row in a batch
-    stream_time: int  # stream time at that record
+    order: int  # its place among the events of one step
+    stream_time: int
     event: Event
-    entity: str = ""  # an alert's, as its key in hex
     resolution: int = 0  # of stream time until then: a day if times have no time of day
+
+
+class Notice(NamedTuple):
+    """A line for the log."""
+
+    level: int
+    text: str
 
 
 def alert_in(event: Alert | Suppressed) -> Alert:

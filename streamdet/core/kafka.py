@@ -20,7 +20,7 @@ class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     api_version: tuple[int, int] | None = None
 
     def client_options(self) -> dict[str, Any]:
-        """For kafka-python."""
+        """The keyword arguments for a kafka-python client."""
         tls = (
             bool(self.username or self.ca_file or self.cert_file) if self.tls is None else self.tls
         )
@@ -29,7 +29,8 @@ class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
                 host.strip() for host in (self.bootstrap_servers or "").split(",")
             ],
             "client_id": "streamdet",
-            "security_protocol": "SASL_" * bool(self.username) + ("SSL" if tls else "PLAINTEXT"),
+            "security_protocol": ("SASL_" if self.username else "")
+            + ("SSL" if tls else "PLAINTEXT"),
             "ssl_cafile": self.ca_file,
             "ssl_certfile": self.cert_file,
             "ssl_keyfile": self.key_file,

@@ -37,7 +37,7 @@ def mask_unparsed(data: bytes, limit: int) -> bytes:
 
 def mask_field(texts: pa.Array, name: str) -> pa.Array:
     """Mask a column of text. If it is named like a card, mistyped numbers are masked too."""
-    return card_search.mask_column(texts, rule_for(name)) if len(texts) else texts
+    return card_search.mask_column(texts, rule_for(name))
 
 
 def rule_for(name: str) -> int:

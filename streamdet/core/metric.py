@@ -73,10 +73,8 @@ def squared_gaps_to_box(blocks: Floats, block: int, box: Floats) -> Lanes:
     total = splat(0.0)
     for axis in range(dimensions):
         values = load(blocks, (block, axis, 0))
-        below, above = (
-            subtract(splat(box[axis]), values),
-            subtract(values, splat(box[dimensions + axis])),
-        )
+        below = subtract(splat(box[axis]), values)
+        above = subtract(values, splat(box[dimensions + axis]))
         gap = larger(larger(below, above), splat(0.0))
         total = add(total, multiply(gap, gap))
     return total

@@ -1,50 +1,101 @@
-"""The fields of the records that events may still mention, by record number."""
+"""A group's records once they have a number, a stream time and features."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from streamdet.core.arrays import Ints
+from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 
 _MERGE_BELOW = 4096
 
 
-class RecentRecords:
-    def __init__(self, id_field: str | None, first: int) -> None:
-        self._id_field = id_field
-        self._batches: list[Batch] = []
-        self._bounds = [first]  # each batch's first record number, and then the end
+@dataclass(slots=True)
+class Records:
+    """Consecutive records, numbered from `first`."""
 
-    def append(self, batch: Batch, keep_from: int) -> None:
-        batches, bounds = self._batches, self._bounds
-        while batches and bounds[1] <= keep_from:
-            del batches[0], bounds[0]
-        batches.append(batch)
-        bounds.append(bounds[-1] + len(batch))
-        # A trickle of records would otherwise leave a batch for each.
-        while len(batches) > 1 and len(batches[-2]) < min(2 * len(batches[-1]), _MERGE_BELOW):
-            batches[-2:] = [Batch.join(batches[-2:])]
+    first: int
+    batch: Batch
+    stream_times: Ints
+    values: Floats  # (n, d) features before scaling; d is 0 until the warm-up ends
+
+    def __len__(self) -> int:
+        return len(self.stream_times)
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self)
+
+    def between(self, start: int, end: int) -> Records:
+        """Return those that are numbered from `start` up to `end`."""
+        low, high = max(start - self.first, 0), min(end - self.first, len(self))
+        if high - low == len(self):
+            return self
+        batch, rows = self.batch.slice(low, high), slice(low, high)
+        return Records(self.first + low, batch, self.stream_times[rows], self.values[rows])
+
+    def last(self, count: int) -> Records:
+        return self.between(self.end - count, self.end)
+
+    def take(self, numbers: Ints) -> Records:
+        """Return these records, numbered anew from 0."""
+        rows = numbers - self.first
+        return Records(0, self.batch.take(rows), self.stream_times[rows], self.values[rows])
+
+    @staticmethod
+    def join(parts: Sequence[Records]) -> Records:
+        if len(parts) == 1:
+            return parts[0]
+        times, values = ([getattr(p, name) for p in parts] for name in ("stream_times", "values"))
+        batch = Batch.join([part.batch for part in parts])
+        return Records(parts[0].first, batch, np.concatenate(times), np.concatenate(values))
+
+
+class RecentRecords:
+    """Owns the records that a window or its events may still need. They are never changed."""
+
+    def __init__(self, first: int = 0) -> None:
+        self._parts: list[Records] = []
+        self._bounds = [first]  # each part's first record number, and then the end
+
+    @property
+    def end(self) -> int:
+        return self._bounds[-1]
+
+    def append(self, records: Records) -> None:
+        parts, bounds = self._parts, self._bounds
+        parts.append(records)
+        bounds.append(records.end)
+        # A trickle of records would otherwise leave a part for each.
+        while len(parts) > 1 and len(parts[-2]) < min(2 * len(parts[-1]), _MERGE_BELOW):
+            parts[-2:] = [Records.join(parts[-2:])]
             del bounds[-2]
 
+    def drop_before(self, number: int) -> None:
+        while self._parts and self._bounds[1] <= number:
+            del self._parts[0], self._bounds[0]
+
     def copy(self) -> RecentRecords:
-        """As it stands now, for another thread."""
-        other = RecentRecords(self._id_field, 0)
-        other._batches, other._bounds = list(self._batches), list(self._bounds)
+        other = RecentRecords()
+        other._parts, other._bounds = list(self._parts), list(self._bounds)
         return other
 
-    def take(self, numbers: Ints) -> Batch:
-        """The records with these ascending numbers, of which there is at least one."""
-        cuts = pairwise(np.searchsorted(numbers, self._bounds).tolist())
-        return Batch.join(
-            [
-                batch.take(numbers[low:high] - first)
-                for batch, first, (low, high) in zip(
-                    self._batches, self._bounds, cuts, strict=False
-                )
-                if high > low
-            ]
+    def between(self, start: int, end: int) -> Records:
+        """Return those held from number `start` up to `end`, which must be at least one."""
+        low, high = max(bisect_right(self._bounds, start) - 1, 0), bisect_left(self._bounds, end)
+        return Records.join([part.between(start, end) for part in self._parts[low:high]])
+
+    def take(self, numbers: Ints) -> Records:
+        """Return the records with these ascending numbers, which must be at least one."""
+        cuts = zip(
+            self._parts, pairwise(np.searchsorted(numbers, self._bounds).tolist()), strict=True
+        )
+        return Records.join(
+            [part.take(numbers[low:high]) for part, (low, high) in cuts if high > low]
         )
 
-    def ids(self, numbers: Ints) -> list[str]:
-        return self.take(numbers).record_ids(self._id_field) if len(numbers) else []
+    def ids(self, numbers: Ints, id_field: str | None) -> list[str]:
+        return self.take(numbers).batch.record_ids(id_field) if len(numbers) else []

@@ -13,7 +13,7 @@ _NO_TIMES = np.empty(0)
 
 
 class Limits(NamedTuple):
-    """Durations are in the unit of the times, and 0 where they do not apply."""
+    """A window's size and delay. Durations are in the times' unit, or 0 for none."""
 
     max_records: int
     min_records: int = 0
@@ -32,7 +32,7 @@ class WindowRange:
         self._times = Ring(np.empty(0), first=first)
 
     def skip(self, count: int, times: Floats | None) -> None:
-        """Take in `count` records."""
+        """Take in `count` records, without working out each one's window."""
         if self.timed:
             self.advance(count, times)
         else:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from streamdet.config.endpoints import listen_address
 from streamdet.config.schema import Config
 from streamdet.core.errors import StreamdetError
+from streamdet.daemon.clock import Clock
 from streamdet.daemon.http.server import listen
-from streamdet.daemon.inputs import open_source
+from streamdet.daemon.inputs import history_paths, open_source
 from streamdet.daemon.open_files import check_file_limit, raise_file_limit
 from streamdet.daemon.partitions import Partitions
-from streamdet.daemon.priming import history_paths
 from streamdet.daemon.status import Status
 from streamdet.sinks.base import SendError
 from streamdet.sinks.factory import open_sink
@@ -27,12 +27,12 @@ _TIMEOUT_SECONDS, _QUIET_SECONDS = 12, 1.5
 
 
 def check(config: Config) -> Iterator[str]:
-    """Says what is sound, and raises at the first thing that is not."""
+    """Yield a line for each thing that works, and raise at the first that does not."""
     yield "config: ok"
     raise_file_limit()
     positions = None
     try:
-        with closing(Partitions(config, upgrade=False)) as partitions:
+        with closing(Partitions(config, Clock(), upgrade=False)) as partitions:
             partitions.lock()
             partitions.restore()
             status = Status(partitions)
@@ -74,8 +74,8 @@ def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
             batch = (polled := source.poll(0.2)) and polled.batch
             check_file_limit(config, source.health.partitions)
             if batch is not None and len(batch):
-                for field in batch.blank_fields(config.input_schema.keys):
-                    raise StreamdetError(f"none of the first records has the field {field!r}")
+                if blank := batch.blank_fields(config.input_schema.keys):
+                    raise StreamdetError(f"none of the first records has the field {blank[0]!r}")
                 read = len(batch) + len(batch.rejected)
                 return f"ok, {len(batch):,} of the first {read:,} records can be read"
             if batch is not None and batch.rejected:
@@ -84,6 +84,6 @@ def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
                 )
             if waited > _QUIET_SECONDS and not source.health.problems and not source.health.lag:
                 break
-        for problem in source.health.problems.values():
-            raise StreamdetError(problem)
+        if source.health.problems:
+            raise StreamdetError("; ".join(source.health.problems.values()))
     return "ok, no records yet"

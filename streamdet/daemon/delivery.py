@@ -1,6 +1,7 @@
 """Drains the journal into each sink, on a thread and at a cursor of its own."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from streamdet.config.schema import Config
 from streamdet.config.units import rate_of
 from streamdet.core.errors import StreamdetError
+from streamdet.daemon.clock import Clock
 from streamdet.sinks.base import Mark, SendError, Sent
 from streamdet.sinks.factory import open_sink
 from streamdet.sinks.spec import SinkConfig
@@ -37,19 +39,27 @@ class Cursor(Struct, frozen=True):
 
 
 class SinkWorker:
+    """Owns one sink, its cursor in the journal and the thread that sends to it."""
+
     def __init__(
-        self, name: str, sink: SinkConfig, cursor: Cursor, database: Database, max_set_aside: int
+        self,
+        name: str,
+        sink: SinkConfig,
+        cursor: Cursor,
+        database: Database,
+        max_set_aside: int,
+        clock: Clock,
     ) -> None:
         self.name, self.config, self.cursor = name, sink, cursor
-        self.errors = 0
+        self.errors, self._clock = 0, clock
         self.problem: str | None = None
         self.wake = threading.Event()
         self._database, self._journal = database, Journal(database)
         self._sink, self._rate = open_sink(sink), rate_of(sink)
-        self.saved_number, self._storm_since = cursor.number, time.monotonic()
+        self.saved_number, self._storm_since = cursor.number, self._clock.monotonic()
         self._set_aside, self._max_set_aside = SetAside(database, sink.identity), max_set_aside
         self.set_aside_count = self._set_aside.count()
-        self._sending_since: float | None = None
+        self._sending_since = math.inf
         self._to_retry, self._retry_asked = range(0), True
         self._finishing, self._stopped = False, threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"streamdet {name}", daemon=True)
@@ -58,8 +68,7 @@ class SinkWorker:
     @property
     def is_stuck(self) -> bool:
         """Whether a send has outlasted the sink's timeout, as when nobody reads a pipe."""
-        since = self._sending_since
-        return since is not None and time.monotonic() - since > self.config.timeout + _SLACK_SECONDS
+        return self._clock.monotonic() - self._sending_since > self.config.timeout + _SLACK_SECONDS
 
     def retry_set_aside(self) -> None:
         self._retry_asked = True
@@ -71,9 +80,8 @@ class SinkWorker:
         self.wake.set()
 
     def stop(self, deadline: float) -> None:
-        self._thread.join(
-            0 if self.problem or self.is_stuck else max(0, deadline - time.monotonic())
-        )
+        if not self.problem and not self.is_stuck:
+            self._thread.join(max(0, deadline - time.monotonic()))
         self._stopped.set()
         self.wake.set()
         self._thread.join(1)
@@ -87,20 +95,18 @@ class SinkWorker:
                 busy = self._step(finishing)
             except Exception as error:  # whatever it is, the events must not be given up
                 known = isinstance(error, SendError | StreamdetError | OSError)
-                self.errors, self.problem = (
-                    self.errors + 1,
-                    str(error) if known else type(error).__name__,
-                )
+                self.errors += 1
+                self.problem = str(error) if known else type(error).__name__
                 pause = max(wait, getattr(error, "retry_after", 0))
                 log.warning("sink %s: %s; trying again in %.1f s", self.name, self.problem, pause)
-                self._stopped.wait(pause)
+                self._clock.wait(pause, self._stopped)
                 wait = min(2 * wait, _MAX_WAIT)
                 continue
             wait, self.problem = _FIRST_WAIT, None
             if not busy:
                 if finishing:
                     break
-                self.wake.wait(1)
+                self._clock.wait(1, self.wake)
         self._sink.close()
 
     def _step(self, finishing: bool) -> bool:
@@ -112,9 +118,8 @@ class SinkWorker:
             sending, number = storm_entries(cursor.allowance), cursor.number
             used = replace(cursor.allowance, storm=None)
         else:
-            entries, number = self._journal.read(
-                cursor.number, self.config.events, self._sink.batch_size
-            )
+            kinds, limit = self.config.events, self._sink.batch_size
+            entries, number = self._journal.read(cursor.number, kinds, limit)
             sending, used = fold(entries, self._rate, cursor.allowance)
             if number == cursor.number:
                 if not (used.storm and (finishing or self._storm_is_old())):
@@ -126,7 +131,7 @@ class SinkWorker:
         if sending:
             sent = self._send(sending, lambda early: self._save(replace(cursor, mark=early)))
         if sending or not used.storm:
-            self._storm_since = time.monotonic()
+            self._storm_since = self._clock.monotonic()
         for index in range(len(sending)):
             run = run + 1 if index in sent.refused else 0
         moved = Cursor(number, sent.mark, used, False, cursor.refused + len(sent.refused), run)
@@ -152,22 +157,22 @@ class SinkWorker:
         return True
 
     def _send(self, entries: Sequence[Entry], remember: Callable[[Mark], None]) -> Sent:
-        self._sending_since = time.monotonic()
+        self._sending_since = self._clock.monotonic()
         try:
             sent = self._sink.send(entries, self.cursor.mark, remember)
         finally:
-            self._sending_since = None
+            self._sending_since = math.inf
         for index, why in sent.refused.items():
             log.error("sink %s: %s is set aside: %s", self.name, entries[index].name, why)
         return sent
 
     def _storm_is_old(self) -> bool:
-        """Stream time may stand still, and the storm must still be told."""
+        """Whether a storm has waited long enough to be sent, though stream time stands still."""
         period = self._rate.microseconds / 1e6 if self._rate else 0
-        return time.monotonic() - self._storm_since > min(period, _MAX_STORM_SECONDS)
+        return self._clock.monotonic() - self._storm_since > min(period, _MAX_STORM_SECONDS)
 
     def _save(self, cursor: Cursor, refused: Sequence[Entry] = ()) -> None:
-        if self._stopped.is_set():  # by then another courier may own the cursor
+        if self._stopped.is_set():  # by then another worker may own the cursor
             return
         count = self.set_aside_count + len(refused)
         with self._database.transaction():
@@ -180,7 +185,7 @@ class SinkWorker:
         self.set_aside_count = min(count, self._max_set_aside)
 
 
-def start_sink_workers(config: Config, database: Database) -> list[SinkWorker]:
+def start_sink_workers(config: Config, database: Database, clock: Clock) -> list[SinkWorker]:
     """A new sink starts at the journal's end, or where a sink that it replaces left off."""
     sinks = config.sinks
     saved = msgspec.convert(database.load("sink"), dict[str, Cursor], str_keys=True)
@@ -206,13 +211,13 @@ def start_sink_workers(config: Config, database: Database) -> list[SinkWorker]:
             SetAside(database, old).drop_oldest(refused[old])
     named = zip(config.sink_names, sinks, strict=True)
     return [
-        SinkWorker(name, sink, cursors[sink.identity], database, config.state.max_backlog)
+        SinkWorker(name, sink, cursors[sink.identity], database, config.state.max_backlog, clock)
         for name, sink in named
     ]
 
 
 def stop_sink_workers(sink_workers: Sequence[SinkWorker], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds  # real time, which `join` goes by
     for worker in sink_workers:
         worker.finish()
     for worker in sink_workers:

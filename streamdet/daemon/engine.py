@@ -1,16 +1,18 @@
 """The pipeline and its state on disk, which move together one transaction at a time."""
 
 import logging
-import time
 from collections.abc import Iterator
 
 from streamdet.config.schema import Config
-from streamdet.core.batch import Batch
-from streamdet.core.events import DeadLetter, Drift, Emitted, Reject, event_type, rejects_of
+from streamdet.core.events import Audit, DeadLetter, Drift, Emitted, event_type, rejects_of
 from streamdet.core.masking import mask_unparsed
-from streamdet.daemon.priming import history_batches
-from streamdet.daemon.worker import Worker
-from streamdet.pipeline.group import Group
+from streamdet.daemon.clock import Clock
+from streamdet.daemon.inputs import history_batches
+from streamdet.daemon.jobs import JobRunner
+from streamdet.pipeline.counts import Totals
+from streamdet.pipeline.stats import GroupStats, stats_of
+from streamdet.pipeline.step import Step, log_notices
+from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.sources.live import Polled
 from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage.database import Database
@@ -24,103 +26,88 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(self, config: Config, database: Database) -> None:
-        self.config, self.database = config, database
-        self._checkpoint, self.journal = Checkpoint(database), Journal(database)
-        self.pipeline = self._checkpoint.restore(config, ALWAYS_EMITTED, deferred=True)
+    """Owns one state folder's pipeline, checkpoint, journal and jobs.
+
+    Other threads may read `counts`, `stats`, `last_audit` and `committed_at`.
+    """
+
+    def __init__(self, config: Config, database: Database, clock: Clock) -> None:
+        self.config, self.database, self._clock = config, database, clock
+        self._checkpoint, self._journal = Checkpoint(database, config), Journal(database)
         self._journalled = {*_ALWAYS_JOURNALLED, *(k for sink in config.sinks for k in sink.events)}
-        self.journal_end = self.journal.end()
-        self.committed_at = time.time()
-        self.changed = set(self.pipeline.groups)  # for whoever reports on the groups to clear
-        self._lof, self._audit = Worker("lof"), Worker("audit")
-        self._waiting: dict[str, int] = {}  # slides, by group
-        self._hand_out_chores(self.changed)
+        self.journal_end = self._journal.end()
+        self.jobs = JobRunner(str(database.folder))
+        self.stats: dict[str, GroupStats] = {}
+        self.last_audit: Audit | None = None
+        self.pipeline, restored = self._checkpoint.restore(ALWAYS_EMITTED)
+        self._uncommitted = Step(events=restored.events)
+        if restored.events:
+            self._uncommitted.groups = restored.groups
+        self._after_commit(restored)
 
     @property
-    def waiting_slides(self) -> int:
-        return sum(self._waiting.values())
-
-    @property
-    def has_results(self) -> bool:
-        """Whether LOF or an audit has something to commit."""
-        return self._lof.has_results or self._audit.has_results or bool(self._checkpoint.unfinished)
-
-    def close(self) -> None:
-        """Slides that LOF has not finished are in the checkpoint, and are done after a restart."""
-        self._lof.stop()
-        self._audit.stop()
+    def has_outcomes(self) -> bool:
+        """Whether there is something to commit, even without new records."""
+        return self.jobs.has_outcomes or bool(self._uncommitted.events)
 
     def prime(self) -> None:
         """Only new state is primed, and all at once, so that a crash leaves none of it."""
         pipeline = self.pipeline
-        if self.config.state.prime and not self.database.load("counts"):
-            with self.database.transaction():
-                pipeline.prime(self._history())
-                self._checkpoint.save(pipeline)
-            self.changed.update(pipeline.groups)
-            primed = sum(group.arrived for group in pipeline.groups.values())
-            log.info("primed with %s records", f"{primed:,}")
+        if not self.config.state.prime or self.database.load("counts"):
+            return
+
+        def steps() -> Iterator[Step]:
+            yield from map(pipeline.prime, history_batches(self.config))
+            yield pipeline.end_warmups(ENOUGH_RECORDS)
+
+        with self.database.transaction():
+            for step in steps():
+                step.jobs = [job for job in step.jobs if not job.optional]
+                self._checkpoint.save(pipeline, pipeline.run_jobs(step))
+                self._after_commit(Step(notices=step.notices, groups=step.groups))
+        log.info("primed with %s records", f"{sum(g.accepted for g in self.stats.values()):,}")
 
     def commit(self, polled: Polled, delivered: int) -> None:
         """Judge a batch. Its records, positions and events reach the disk together or not at all.
 
         Every sink has had the journal's events up to number `delivered`.
         """
-        config, pipeline = self.config, self.pipeline
-        emitted = self._left_over()
+        fields, pipeline = self.config.fields, self.pipeline
+        step, self._uncommitted = self._uncommitted, Step()
         if polled.batch is not None:
-            emitted += pipeline.process(polled.batch)
-        for drift in (each.event for each in emitted if isinstance(each.event, Drift)):
-            log.warning("%s%s", f"{drift.group}: " * bool(drift.group), drift.summary)
-        if "dead_letter" in self._journalled and polled.batch is not None:
-            emitted += self._dead_letters(polled.batch, polled)
-        for group, late in (*self._lof.collect(), *self._audit.collect()):
-            emitted += pipeline.settle(group, late)
-        emitted = [each for each in emitted if event_type(each.event) in self._journalled]
-        touched = set(pipeline.touched)
+            step.extend(pipeline.process(polled.batch))
+            if "dead_letter" in self._journalled:
+                for reject, message in zip(rejects_of(polled.batch), polled.messages, strict=True):
+                    limit = _MAX_DEAD_LETTER_BYTES
+                    kept = mask_unparsed(message, limit) if fields.mask else message[:limit]
+                    letter = DeadLetter(reject.source, reject.reason, kept)
+                    step.events.append(Emitted(0, 0, letter))
+        for job, outcome in self.jobs.collect():
+            step.extend(pipeline.complete(job, outcome))
+        wanted = [each for each in step.events if event_type(each.event) in self._journalled]
         with self.database.transaction():
-            self._checkpoint.save(pipeline)
+            self._checkpoint.save(pipeline, step)
             self.database.save("position", polled.positions)
-            if emitted:
-                self.journal.append(
-                    entries_of(emitted, config.fields.entity, bool(config.fields.time))
-                )
-                retained = self.journal_end - config.state.retain_events
-                self.journal.drop_through(min(delivered, retained))
-        self.journal_end += len(emitted)
-        self.committed_at = time.time()
-        self.changed |= touched
-        self._hand_out_chores(touched)
+            if wanted:
+                now = None if fields.time else self._clock.now()
+                self._journal.append(entries_of(wanted, fields.entity, now))
+                retained = self.journal_end - self.config.state.retain_events
+                self._journal.drop_through(min(delivered, retained))
+        self.journal_end += len(wanted)
+        self._after_commit(step)
 
-    def _hand_out_chores(self, names: set[str]) -> None:
-        for name in names:
-            group = self.pipeline.groups[name]
-            if group.judging and (lof := group.judging.lof):
-                self._waiting[name] = len(lof.waiting)
-                self._lof.attend(group, lof)
-            if group.judging and (auditor := group.judging.auditor):
-                auditor.folder = str(self.database.folder)
-                self._audit.attend(group, auditor)
+    def close(self) -> None:
+        """Jobs that are not finished are in the checkpoint, and are done after a restart."""
+        self.jobs.close()
 
-    def _left_over(self) -> list[Emitted]:
-        slides: list[tuple[Group, Emitted]] = self._checkpoint.unfinished
-        if slides:
-            log.warning("LOF was turned off with %d slides not yet scored", len(slides))
-            self._checkpoint.unfinished = []
-        return [each for group, slide in slides for each in self.pipeline.settle(group, [slide])]
-
-    def _dead_letters(self, batch: Batch, polled: Polled) -> list[Emitted]:
-        def letter(reject: Reject, message: bytes) -> DeadLetter:
-            limit = _MAX_DEAD_LETTER_BYTES
-            message = mask_unparsed(message, limit) if self.config.fields.mask else message[:limit]
-            return DeadLetter(reject.source, reject.reason, message)
-
-        return [
-            Emitted(0, 0, each)
-            for each in map(letter, rejects_of(batch), polled.messages, strict=False)
-        ]
-
-    def _history(self) -> Iterator[Batch]:
-        for batch in history_batches(self.config):
-            self._checkpoint.save(self.pipeline)  # what came before, to keep memory flat
-            yield batch
+    def _after_commit(self, step: Step) -> None:
+        self.jobs.submit(step.jobs)
+        log_notices(step.notices)
+        for _, _, event, _ in step.events:
+            if isinstance(event, Drift):
+                log.warning("%s%s", f"{event.group}: " if event.group else "", event.summary)
+            elif isinstance(event, Audit):
+                self.last_audit = event
+        self.stats |= {name: stats_of(self.pipeline.groups[name]) for name in step.groups}
+        self.waiting_jobs = self.jobs.waiting
+        self.counts, self.committed_at = Totals() + self.pipeline.counts, self._clock.now()

@@ -1,18 +1,25 @@
-"""Opens the config's source for the daemon."""
+"""Opens the daemon's inputs: its source, and the history that primes new state."""
 
+import glob
+import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
 from streamdet.config.schema import Config
+from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
+from streamdet.sources.files.ordering import TimeOrder
+from streamdet.sources.files.reader import Files
 from streamdet.sources.live import LiveSource
 lazy from streamdet.sources.files.follow import FileSource
 lazy from streamdet.sources.kafka.source import KafkaSource
 lazy from streamdet.sources.kafka.watch import TopicWatch
 
 _WATCH_SECONDS = 1
+
+log = logging.getLogger(__name__)
 
 
 def check_source(config: Config) -> None:
@@ -50,3 +57,25 @@ def open_source(config: Config, positions: Mapping[str, Any]) -> Iterator[LiveSo
         finally:
             stopped.set()
             thread.join(5)
+
+
+def history_batches(config: Config) -> Iterator[Batch]:
+    with closing(TimeOrder()) as order:
+        for batch in Files(history_paths(config), config.input_schema, config.source.encoding):
+            if batch.rejected:
+                count, reason = len(batch.rejected), batch.rejected[0].reason
+                log.warning("%d rows of history were left out: %s", count, reason)
+            if config.fields.time:
+                order.add(batch)
+            else:
+                yield batch
+        yield from order
+
+
+def history_paths(config: Config) -> list[str]:
+    paths = []
+    for pattern in config.state.prime:
+        if not (matched := sorted(glob.glob(pattern, recursive=True))):
+            raise ConfigError(f"state.prime: no file matches {pattern}")
+        paths += matched
+    return list(dict.fromkeys(paths))

@@ -3,12 +3,12 @@
 import logging
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.daemon.clock import Clock
 from streamdet.daemon.engine import ALWAYS_EMITTED
 from streamdet.daemon.http.server import serving
 from streamdet.daemon.inputs import open_source
@@ -20,17 +20,19 @@ from streamdet.pipeline.precompile import precompile
 from streamdet.sources.live import LiveSource
 
 _POLL_SECONDS = 0.2
-_LOF_POLL_SECONDS = 0.02
-_MAX_WAITING_SLIDES = 100
+_JOB_POLL_SECONDS = 0.02
+_MAX_WAITING_JOBS = 100
 
 log = logging.getLogger(__name__)
 
 
-def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -> None:
+def run_daemon(
+    config: Config, reread: Callable[[], Config], signals: Signals, clock: Clock
+) -> None:
     sys.setswitchinterval(0.001)  # so that a sink or the Kafka client gets its turn soon
     raise_file_limit()
     with ExitStack() as stack:
-        partitions = stack.enter_context(closing(Partitions(config)))
+        partitions = stack.enter_context(closing(Partitions(config, clock)))
         partitions.lock()
         status = Status(partitions)
         threading.excepthook = status.note_death
@@ -40,7 +42,7 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
         for partition in partitions:
             partition.engine.prime()
         source = stack.enter_context(open_source(config, partitions.positions()))
-        status.source = source.health
+        status.watch(source.health)
         for partition in partitions:
             partition.start_sending()
         if not config.sinks:
@@ -51,22 +53,23 @@ def run_daemon(config: Config, reread: Callable[[], Config], signals: Signals) -
             if signals.reload:
                 signals.reload = False
                 _reload(partitions, reread, status)
-            paused = status.backlog_full or partitions.waiting_slides >= _MAX_WAITING_SLIDES
+            paused = status.backlog_full or partitions.waiting_jobs >= _MAX_WAITING_JOBS
             _advance(partitions, None if paused else source, status)
         log.info("stopping: %s records read", f"{status.counts.read:,}")
-        deadline = time.monotonic() + DRAIN_SECONDS
-        while partitions.waiting_slides and time.monotonic() < deadline:
+        deadline = clock.monotonic() + DRAIN_SECONDS
+        while partitions.waiting_jobs and clock.monotonic() < deadline:
             _advance(partitions, None, status)
 
 
 def _advance(partitions: Partitions, source: LiveSource | None, status: Status) -> None:
-    wait = _LOF_POLL_SECONDS if partitions.waiting_slides else _POLL_SECONDS
+    clock = partitions.clock
+    wait = _JOB_POLL_SECONDS if partitions.waiting_jobs else _POLL_SECONDS
     if not source:
-        time.sleep(wait)
+        clock.wait(wait)
     polled = source.poll(wait) if source else None
-    began = time.monotonic()
+    began = clock.monotonic()
     partitions.commit(polled)
-    seconds = time.monotonic() - began
+    seconds = clock.monotonic() - began
     status.publish()
     if source and polled:
         source.committed()
@@ -82,12 +85,10 @@ def _reload(partitions: Partitions, reread: Callable[[], Config], status: Status
         if (config.state.dir, config.window.scope) != (old.state.dir, old.window.scope):
             raise ConfigError("a change to state.dir or window.scope needs a restart")
         if config.input_schema != old.input_schema:
-            raise ConfigError(
-                "a change to the fields that features or the filter use needs a restart"
-            )
+            raise ConfigError("a change to the fields of features or the filter needs a restart")
         partitions.reload(config)
     except (StreamdetError, OSError) as error:
-        status.failed_reloads += 1
+        status.note_failed_reload()
         log.error("kept the old config: %s", error)
     else:
         log.info("reloaded the config")

@@ -1,7 +1,4 @@
-"""The daemon's state folders, each with its engine and its couriers.
-
-There is one, or with `window.scope = "partition"` one for each partition.
-"""
+"""The daemon's state folders: one, or with `window.scope = "partition"` one per partition."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -12,11 +9,12 @@ import numpy as np
 
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
+from streamdet.daemon.clock import Clock
 from streamdet.daemon.delivery import SinkWorker, start_sink_workers, stop_sink_workers
 from streamdet.daemon.engine import Engine
 from streamdet.daemon.open_files import check_file_limit
 from streamdet.sources.live import Polled
-from streamdet.state.folders import partition_folder, state_folders
+from streamdet.state.folders import open_folder, partition_folder, state_folders
 from streamdet.storage.database import Database
 from streamdet.storage.record_log import remove_stray_pages
 
@@ -24,27 +22,32 @@ DRAIN_SECONDS = 10
 
 
 class Partition:
-    def __init__(self, config: Config, database: Database) -> None:
+    """Owns one state folder's engine and sink workers."""
+
+    def __init__(self, config: Config, database: Database, clock: Clock) -> None:
         remove_stray_pages(database)
-        self.engine = Engine(config, database)
+        self.engine, self._clock = Engine(config, database, clock), clock
         self.sink_workers: list[SinkWorker] = []
 
     def start_sending(self) -> None:
-        self.sink_workers = start_sink_workers(self.engine.config, self.engine.database)
+        engine = self.engine
+        self.sink_workers = start_sink_workers(engine.config, engine.database, self._clock)
 
     def commit(self, polled: Polled) -> None:
         engine, end = self.engine, self.engine.journal_end
-        engine.commit(
-            polled, min((worker.saved_number for worker in self.sink_workers), default=end)
-        )
-        for worker in self.sink_workers if engine.journal_end > end else ():
-            worker.wake.set()
+        delivered = min((worker.saved_number for worker in self.sink_workers), default=end)
+        engine.commit(polled, delivered)
+        if engine.journal_end > end:
+            for worker in self.sink_workers:
+                worker.wake.set()
 
 
 class Partitions:
-    def __init__(self, config: Config, *, upgrade: bool = True) -> None:
+    """Owns the state folders, and gives each its share of what is polled."""
+
+    def __init__(self, config: Config, clock: Clock, *, upgrade: bool = True) -> None:
         """Without `upgrade`, folders in an older format are left in it."""
-        self.config, self._upgrade = config, upgrade
+        self.config, self.clock, self._upgrade = config, clock, upgrade
         self.rejects_in_a_row = 0  # a quiet partition's old ones do not count
         self._partitions: dict[Path, Partition] = {}
         self._databases: dict[Path, Database] = {}
@@ -53,11 +56,11 @@ class Partitions:
         return iter(list(self._partitions.values()))
 
     @property
-    def waiting_slides(self) -> int:
-        return sum(partition.engine.waiting_slides for partition in self)
+    def waiting_jobs(self) -> int:
+        return sum(partition.engine.waiting_jobs for partition in self)
 
     def lock(self) -> None:
-        """Take the folders that there are, which is quick."""
+        """Lock the state folders that exist, without loading them."""
         folders = state_folders(self.config)
         check_file_limit(self.config, len(folders))
         for folder in folders:
@@ -72,14 +75,14 @@ class Partitions:
         return {name: position for each in stored for name, position in each.items()}
 
     def commit(self, polled: Polled | None) -> None:
-        """What was polled, and what the chores have ready."""
+        """Commit what was polled, and the outcomes of jobs."""
         parts = dict(self._split(polled)) if polled else {}
         if new := parts.keys() - self._partitions.keys():
             check_file_limit(self.config, len(self._partitions) + len(new))
         for folder in new:
             self._open(folder).start_sending()
         for folder, partition in self._partitions.items():
-            if folder in parts or partition.engine.has_results:
+            if folder in parts or partition.engine.has_outcomes:
                 partition.commit(parts.get(folder) or Polled(None, {}))
         fed = (self._partitions[folder] for folder, part in parts.items() if part.batch is not None)
         runs = (partition.engine.pipeline.rejects_in_a_row for partition in fed)
@@ -89,7 +92,7 @@ class Partitions:
         """A restart from the last commit, so the two cannot differ. A failure changes nothing."""
         with ExitStack() as failed:
             engines = [
-                failed.enter_context(closing(Engine(config, partition.engine.database)))
+                failed.enter_context(closing(Engine(config, partition.engine.database, self.clock)))
                 for partition in self
             ]
             failed.pop_all()
@@ -114,17 +117,16 @@ class Partitions:
 
     def _database(self, folder: Path) -> Database:
         if folder not in self._databases:
-            self._databases[folder] = Database(folder, upgrade=self._upgrade)
+            self._databases[folder] = open_folder(folder, upgrade=self._upgrade)
         return self._databases[folder]
 
     def _open(self, folder: Path) -> Partition:
-        self._partitions[folder] = Partition(self.config, self._database(folder))
+        self._partitions[folder] = Partition(self.config, self._database(folder), self.clock)
         return self._partitions[folder]
 
     def _stop_sending(self) -> None:
-        stop_sink_workers(
-            [worker for partition in self for worker in partition.sink_workers], DRAIN_SECONDS
-        )
+        workers = [worker for partition in self for worker in partition.sink_workers]
+        stop_sink_workers(workers, DRAIN_SECONDS)
 
     def _split(self, polled: Polled) -> Iterator[tuple[Path, Polled]]:
         if self.config.window.scope != "partition":

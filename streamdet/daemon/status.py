@@ -2,33 +2,30 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from operator import add
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from msgspec.structs import astuple, replace
 from prometheus_client import Histogram
 
 from streamdet.core.events import Audit
 from streamdet.daemon.partitions import Partitions
 from streamdet.pipeline.counts import Totals
-from streamdet.pipeline.stats import GroupStats, stage_of, stats_of
+from streamdet.pipeline.stats import GroupStats, stage_of
 from streamdet.sources.live import Health, Polled
 
 _STUCK_SECONDS = 60
 _REJECTS_IN_A_ROW = 10
 _NOTICE_SECONDS = 10
 
-Answer = TypeVar("Answer")
 
 log = logging.getLogger(__name__)
 
 
 class SinkStatus(NamedTuple):
-    """Each is summed over the state folders."""
+    """One sink's counts, summed over the state folders."""
 
     backlog: int = 0
     errors: int = 0
@@ -46,21 +43,17 @@ class SinkStatus(NamedTuple):
 
 
 class Status:
-    """As of the last commit."""
+    """Owns what the probes, the metrics and the live page read, as of the last commit."""
 
     def __init__(self, partitions: Partitions) -> None:
         self.partitions, self.source = partitions, Health()
-        self.audit: Audit | None = None
-        self.committed_at = time.time()
-        self.failed_reloads = self.waiting_slides = 0
+        self.failed_reloads, self._clock = 0, partitions.clock
         self.latency = Histogram(
             "streamdet_batch_duration_seconds",
             "From receiving a batch to committing its alerts.",
             buckets=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
             registry=None,
         )
-        self._groups: dict[str, GroupStats] = {}
-        self._counts: list[Totals] = []
         self._deaths: list[str] = []
         self._heard: float | None = None
         self._noticed: dict[str, float] = {}
@@ -68,11 +61,22 @@ class Status:
 
     @property
     def groups(self) -> dict[str, GroupStats]:
-        return self._groups.copy()
+        return {**each.engine.stats for each in self.partitions}
 
     @property
     def counts(self) -> Totals:
-        return Totals(*map(sum, zip(*map(astuple, self._counts), strict=True)))
+        return sum((each.engine.counts for each in self.partitions), Totals())
+
+    @property
+    def audit(self) -> Audit | None:
+        """The last audit of the partition that committed last."""
+        engines = sorted((each.engine for each in self.partitions), key=lambda e: -e.committed_at)
+        return next((engine.last_audit for engine in engines if engine.last_audit), None)
+
+    @property
+    def seconds_since_commit(self) -> float:
+        now = self._clock.now()
+        return now - max((each.engine.committed_at for each in self.partitions), default=now)
 
     @property
     def stage(self) -> str:
@@ -103,22 +107,13 @@ class Status:
         return any(sink.backlog >= most for sink in self.sinks.values())
 
     def publish(self) -> None:
-        """On the loop's thread, between commits."""
-        engines = [partition.engine for partition in self.partitions]
-        for engine in engines:
-            while engine.changed:
-                name = engine.changed.pop()
-                self._groups[name] = stats_of(engine.pipeline.groups[name])
-            self.committed_at = max(self.committed_at, engine.committed_at)
-            self.audit, engine.pipeline.last_audit = engine.pipeline.last_audit or self.audit, None
-        self.waiting_slides = self.partitions.waiting_slides
-        self._counts = [replace(engine.pipeline.counts) for engine in engines]
-        self._heard = time.monotonic()
+        """Show that the loop is alive, and answer questions. Call it between commits."""
+        self._heard = self._clock.monotonic()
         while not self._questions.empty():
             question, answer = self._questions.get()
             answer.set_result(question())
 
-    def ask(self, question: Callable[[], Answer]) -> Future[Answer]:
+    def ask[Answer](self, question: Callable[[], Answer]) -> Future[Answer]:
         """Have the loop call `question` between commits, while the pipelines stand still."""
         answer: Future[Answer] = Future()
         self._questions.put((question, answer))
@@ -138,35 +133,39 @@ class Status:
         if self._may_notice("warm-up") and any(not group.judging for group in self.groups.values()):
             log.info("%s", self.stage)
 
+    def watch(self, source: Health) -> None:
+        self.source = source
+
+    def note_failed_reload(self) -> None:
+        self.failed_reloads += 1
+
     def note_death(self, death: threading.ExceptHookArgs) -> None:
-        """For `threading.excepthook`."""
+        """Log a thread that an exception has ended; a `threading.excepthook`."""
         name = death.thread.name if death.thread else ""
         log.error("the thread %r has died: %r", name, death.exc_value)
         if name.startswith("streamdet"):  # a library's are replaced when it connects again
             self._deaths.append(f"the thread {name!r} has died")
 
     def faults(self) -> list[str]:
-        """Why a restart would help."""
-        stuck = self._heard is not None and time.monotonic() - self._heard > _STUCK_SECONDS
-        return [f"the main loop has been stuck for over {_STUCK_SECONDS} s"] * stuck + self._deaths
+        """The reasons for /healthz to fail, which a restart would mend."""
+        if self._heard is not None and self._clock.monotonic() - self._heard > _STUCK_SECONDS:
+            return [f"the main loop has been stuck for over {_STUCK_SECONDS} s", *self._deaths]
+        return list(self._deaths)
 
     def problems(self) -> list[str]:
-        """Why records are not turning into delivered alerts. The log has the details."""
+        """The reasons for /readyz to fail: why records are not becoming delivered alerts."""
+        all_rejected = self.partitions.rejects_in_a_row >= _REJECTS_IN_A_ROW
         checks = {
             "starting": self._heard is None,
             "the source cannot be read": bool(self.source.problems),
-            "recent records were all rejected": self.partitions.rejects_in_a_row
-            >= _REJECTS_IN_A_ROW,
+            "recent records were all rejected": all_rejected,
             "a sink's backlog is full, so reading has paused": self.backlog_full,
-            **{
-                f"the sink {name} is {sink.trouble}": sink.trouble
-                for name, sink in self.sinks.items()
-            },
+            **{f"the sink {name} is {it.trouble}": it.trouble for name, it in self.sinks.items()},
         }
         return self.faults() + [problem for problem, present in checks.items() if present]
 
     def _may_notice(self, topic: str) -> bool:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if topic in self._noticed and now - self._noticed[topic] < _NOTICE_SECONDS:
             return False
         self._noticed[topic] = now

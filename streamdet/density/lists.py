@@ -77,11 +77,9 @@ def offer(lists: Lists, slot: int, other: int, square: float) -> None:
 @inline
 def withdraw(lists: Lists, slot: int, other: int) -> None:
     """Take a location out of a list, if it is there."""
-    slots, squares, length = (
-        lists.slots[slot],
-        lists.squares[slot],
-        natural(lists.counts[slot, LENGTH]),
-    )
+    slots = lists.slots[slot]
+    squares = lists.squares[slot]
+    length = natural(lists.counts[slot, LENGTH])
     found = length
     for place in range(length):
         found = place if slots[place] == other else found

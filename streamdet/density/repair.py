@@ -29,15 +29,7 @@ from streamdet.density.lists import (
     withdraw,
 )
 from streamdet.density.search import Scratch, copy_point, search_leaf
-from streamdet.density.tree import (
-    FRESH,
-    LEAF,
-    LEFT,
-    LIVE,
-    NODE,
-    Tree,
-    sized_tree,
-)
+from streamdet.density.tree import FRESH, LEAF, LEFT, LIVE, NODE, Tree, sized_tree
 
 
 @kernel
@@ -86,11 +78,9 @@ def _take_changes(
     Returns the lanes that any change reached, and those that an arrival is at distance 0 from.
     """
     dimensions, box = tree.blocks.shape[1] - 1, tree.boxes[natural(tree.leaves[leaf, NODE])]
-    radius, point, stack = (
-        lists.radius[leaf * LANES :],
-        scratch.points[0][:dimensions],
-        scratch.stack,
-    )
+    radius = lists.radius[leaf * LANES :]
+    point = scratch.points[0][:dimensions]
+    stack = scratch.stack
     widest = largest(larger(keep(load(radius, (0,)), lanes), splat(0.0)))
     stack[0], depth, shaken, piled = 0, 1, 0, 0
     while depth:
@@ -99,10 +89,8 @@ def _take_changes(
         if squared_gap_between(box, changes.boxes[node]) > widest:
             continue
         if changes.links[node, LEAF] < 0:
-            stack[depth], stack[depth + 1] = (
-                changes.links[node, LEFT],
-                changes.links[node, LEFT] + 1,
-            )
+            stack[depth] = changes.links[node, LEFT]
+            stack[depth + 1] = changes.links[node, LEFT] + 1
             depth += 2
             continue
         block = natural(changes.links[node, LEAF])

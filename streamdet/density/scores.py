@@ -115,11 +115,9 @@ def measure_reach(tree: Tree, lists: Lists, leaves: Ints, room: Lookup, extremes
                 total, error = _add(total, error, weight * reach)
                 count += weight
             mean = lists.facts[slot, MEAN_REACH] = _mean(total, error, count)
-            least, most, widest = (
-                min(least, mean),
-                max(most, mean),
-                max(widest, fact(lists, slot, K_SQUARE)),
-            )
+            least = min(least, mean)
+            most = max(most, mean)
+            widest = max(widest, fact(lists, slot, K_SQUARE))
         extremes[0, leaf], extremes[1, leaf], extremes[2, leaf] = least, most, widest
 
 

@@ -33,15 +33,7 @@ from streamdet.density.lists import (
     kth_place,
     update_size,
 )
-from streamdet.density.tree import (
-    AXIS,
-    LEAF,
-    LEFT,
-    LIVE,
-    NODE,
-    NODES,
-    Tree,
-)
+from streamdet.density.tree import AXIS, LEAF, LEFT, LIVE, NODE, NODES, Tree
 
 Pair = tuple[Lanes, Lanes]  # squares, and their slots
 

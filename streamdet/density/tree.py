@@ -131,12 +131,8 @@ def _sort(
         if high - low > most:
             axis, cut = choose_cut(rows, dimensions, low, high, -1.0, probes)
             middle = separate(rows, low, high, axis, cut)
-            splits[middle, 0], splits[middle, 1], splits[middle, 2], splits[middle, 3] = (
-                axis,
-                cut,
-                low,
-                high,
-            )
+            splits[middle, 0], splits[middle, 1] = axis, cut
+            splits[middle, 2], splits[middle, 3] = low, high
             stack[depth, 0], stack[depth, 1] = middle, high
             high, depth = middle, depth + 1
         elif depth:
@@ -191,10 +187,8 @@ def insert(tree: Tree, rows: Floats, slots: Ints) -> bool:
     for row in range(len(rows)):
         node = depth = 0
         while links[node, LEAF] == NONE:
-            node, depth = (
-                links[node, LEFT] + (rows[row, links[node, AXIS]] > tree.cuts[node]),
-                depth + 1,
-            )
+            node = links[node, LEFT] + (rows[row, links[node, AXIS]] > tree.cuts[node])
+            depth += 1
         leaf = links[node, LEAF]
         if tree.leaves[leaf, LIVE] == _FULL:
             if tree.sizes[LEAVES] == len(tree.leaves) or depth > _DEEPEST_INSERT:

@@ -1,1 +1,1 @@
-"""The detectors, one file each."""
+"""The detectors, one file each. `registry.py` lists them."""

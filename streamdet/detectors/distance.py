@@ -1,109 +1,171 @@
-"""The distance detector's part in the pipeline: its radius, verdicts and findings."""
+"""Flags a record on arrival if too few others lie within the radius."""
 
 import logging
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdet.alerts.builder import NEAREST_SHOWN, Findings
-from streamdet.config.schema import Distance
+from streamdet.config.schema import Config, Distance
 from streamdet.core.arrays import Floats, Ints
+from streamdet.core.events import Notice, Window
+from streamdet.core.records import Records
+from streamdet.detectors.audit import audit
+from streamdet.detectors.base import Context, Detector, Job, Outcome, Slide, Verdict
 from streamdet.distance.grid import SlidingGrid
-from streamdet.distance.lattice import MAX_RADIUS
+from streamdet.distance.lattice import MAX_GRID_DIMENSIONS, MAX_RADIUS
 from streamdet.distance.nearest import NUMBER, SQUARE, Evidence
+from streamdet.distance.sliding_colours import ColouredGrid
 from streamdet.distance.threshold import Threshold
+from streamdet.features.calibration import Calibration
 
 _FLAGGED_IN_WARMUP = 0.02
 
-log = logging.getLogger(__name__)
 
+class DistanceDetector(Detector):
+    """Its state is the number and id of each outlier at the last slide."""
 
-class DistanceDetector:
-    def __init__(self, config: Distance, radius: float, dimensions: int, first: int = 0) -> None:
-        self.grid = SlidingGrid(radius, threshold_of(config), dimensions, first)
-        self.unjudged = 0  # records that met a window too small for M
-        self._evidence: list[Evidence] = []
+    name = "distance"
+
+    def __init__(self, context: Context, window: range, state: Any) -> None:
+        super().__init__(context, window, state or [])
+        config, radius = context.config, context.calibration.radius
+        assert config.distance
+        assert radius
+        threshold, dimensions = _threshold_of(config.distance), len(config.features)
+        self.grid = SlidingGrid(radius, threshold, dimensions, window.start)
+        if context.recent.end > window.start:
+            self.grid.append(context.points(window.start, context.recent.end))
+            self.grid.move(window.start, window.stop)
+        self.figures["unjudged"] = 0  # records that met a window too small for M
+        self._colours: ColouredGrid | None = None
+        self._audited_period: int | None = None
 
     @classmethod
-    def over(cls, config: Distance, radius: float, points: Floats) -> DistanceDetector:
-        """A detector whose window is all of `points`."""
-        detector = cls(config, radius, points.shape[1])
-        detector.grid.append(points)
-        detector.grid.move(0, len(points))
-        return detector
+    def calibrate(cls, config: Config, calibration: Calibration, values: Floats) -> Calibration:
+        assert config.distance
+        radius = config.distance.radius or calibration.radius
+        if not radius:
+            points = calibration.points(values)
+            least = math.sqrt(points.shape[1] / 2)  # so that clean data need not alert
+            radius = radius_flagging(_FLAGGED_IN_WARMUP, config.distance, points, least)
+        return replace(calibration, radius=radius)
 
-    def judge_together(self) -> None:
-        """Judge every record against the window as it stands."""
-        self._evidence.append(self.grid.standing_evidence(self.grid.outliers(), NEAREST_SHOWN))
+    @property
+    def wants_slides(self) -> bool:
+        return self.context.config.audit is not None
 
-    def judge(self, first: int, ranges: Ints) -> None:
-        """Judge the records from number `first` on, each against its window on arrival."""
-        self.grid.judge(first, ranges, self._gather)
-
-    def flagged(self) -> Evidence | None:
-        """What was flagged since the last call, which must come before more records do."""
-        if not self._evidence:
-            return None
-        found = Evidence(*map(np.concatenate, zip(*self._evidence, strict=True)))
-        self._evidence = []
-        enough = found.reach[:, NUMBER] >= 0
+    def add(self, records: Records, ranges: Ints) -> Outcome:
+        grid, parts = self.grid, list[Evidence]()
+        grid.append(self.context.calibration.points(records.values))
+        if ranges[0, 1] > records.first + 1:  # a warm-up, whose records are judged together
+            grid.move(*ranges[0].tolist())
+            parts.append(grid.standing_evidence(grid.outliers(), NEAREST_SHOWN))
+        else:
+            grid.judge(
+                records.first,
+                ranges,
+                lambda numbers, own: parts.append(grid.evidence(numbers, own, NEAREST_SHOWN)),
+            )
+        if not parts:
+            return Outcome()
+        found = Evidence(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
+        enough, notices = found.reach[:, NUMBER] >= 0, []
         if not enough.all():
-            self._note_too_few(found.only(~enough))
+            notices = [] if self.figures["unjudged"] else [_too_small(found.only(~enough))]
+            self.figures["unjudged"] += int(np.count_nonzero(~enough))
             found = found.only(enough)
-        return found if len(found.numbers) else None
+        return Outcome(self._findings(found) if len(found.numbers) else None, notices=notices)
 
-    def findings(self, found: Evidence) -> Findings:
+    def describe(self, slide: Slide, event: Window) -> Window:
+        grid, ids = self.grid, dict(self.state)
+        grid.move(slide.start, slide.end)
+        needed = grid.threshold.at(event.size)
+        outliers = grid.outliers().tolist() if event.size > needed else []
+        entered = [number for number in outliers if number not in ids]
+        entered_ids = self.context.ids(np.array(entered))
+        left = [ids.pop(number) for number in sorted(ids.keys() - outliers)]
+        self.state = [*ids.items(), *zip(entered, entered_ids, strict=True)]
+        if grid.dimensions <= MAX_GRID_DIMENSIONS:
+            self._colours = self._colours or ColouredGrid(grid.radius, grid.dimensions, slide.start)
+            self._colours.update(slide.start, grid.points(slide.start, slide.end), needed)
+            event = replace(event, cells=self._colours.totals())
+        return replace(event, needed=needed, outliers=len(outliers), entered=entered_ids, left=left)
+
+    def slide(self, slide: Slide) -> Job | None:
+        """Ask for an audit at the first slide of each period."""
+        config, grid = self.context.config, self.grid
+        if not config.audit:
+            return None
+        every = config.audit.span(config.window)
+        period = (slide.arrivals if every.records else slide.stream_time) // max(every)
+        if period == self._audited_period:
+            return None
+        self._audited_period = period
+        grid.move(slide.start, slide.end)
+        needed = grid.threshold.at(slide.end - slide.start)
+        return self.job(slide, partial(audit, grid.outliers(), needed), optional=True)
+
+    def explain(self, number: int) -> Verdict:
+        grid = self.grid
+        evidence = grid.standing_evidence(np.array([number]), NEAREST_SHOWN)
+        needed = int(evidence.needed[0])
+        if evidence.reach[0, NUMBER] < 0:
+            return Verdict(f"the window held too few records for the {needed:,} neighbours needed")
+        findings = self._findings(evidence)
+        score = float(findings.scores[0])
+        reason = (
+            f"at least {needed:,} of the window's {len(self.window):,} records are similar, which "
+            f"is enough; a radius below {score * grid.radius:.3g} would have flagged it, and it is "
+            f"{grid.radius:.3g}"
+        )
+        return Verdict(reason, score, findings, bool(evidence.similar[0] < needed))
+
+    def _findings(self, found: Evidence) -> Findings:
         sizes = found.ranges[:, 1] - found.ranges[:, 0]
         counts = zip(found.similar.tolist(), sizes.tolist(), found.needed.tolist(), strict=True)
         grounds = [
-            f"; {similar:,} similar record{'s' * (similar != 1)} of {size:,}, {needed:,} needed"
+            f"{similar:,} similar record{'s' * (similar != 1)} of {size:,}, {needed:,} needed"
             for similar, size, needed in counts
         ]
         deciding = self.grid.points_of(found.reach[:, NUMBER].astype(np.int64))
         return Findings(
-            "distance",
+            self.name,
             found.numbers,
             np.sqrt(found.reach[:, SQUARE]) / self.grid.radius,
             grounds,
             self.grid.points_of(found.numbers) / 2 - deciding / 2,  # halves cannot overflow
             found.nearest[:, :, NUMBER].astype(np.int64),
             np.sqrt(found.nearest[:, :, SQUARE]),
+            found.reach[:, SQUARE],
         )
 
-    def _gather(self, numbers: Ints, ranges: Ints) -> None:
-        self._evidence.append(self.grid.evidence(numbers, ranges, NEAREST_SHOWN))
 
-    def _note_too_few(self, found: Evidence) -> None:
-        if not self.unjudged:
-            log.warning(
-                "no distance alerts while the window is too small: it holds %d, and a record "
-                "needs %d others",
-                found.ranges[0, 1] - found.ranges[0, 0],
-                found.needed[0],
-            )
-        self.unjudged += len(found.numbers)
-
-
-def threshold_of(config: Distance) -> Threshold:
-    return Threshold.of(config.min_neighbors or 1, config.fraction)
-
-
-def choose_radius(config: Distance | None, points: Floats) -> float | None:
-    return (config.radius or _learn_radius(config, points)) if config else None
-
-
-def _learn_radius(config: Distance, points: Floats) -> float:
-    """The radius that flags 2% of the warm-up, but not so small that clean data must alert."""
-    return radius_flagging(_FLAGGED_IN_WARMUP, config, points, math.sqrt(points.shape[1] / 2))
-
-
-def radius_flagging(share: float, config: Distance, points: Floats, least: float) -> float:
+def radius_flagging(share: float, settings: Distance, points: Floats, least: float) -> float:
     """The radius at which this share of the points are outliers among themselves, or `least`."""
-    if len(points) <= threshold_of(config).at(len(points)):
+    threshold = _threshold_of(settings)
+    if len(points) <= threshold.at(len(points)):
         return least
-    grid = DistanceDetector.over(config, least, points).grid
+    grid = SlidingGrid(least, threshold, points.shape[1])
+    grid.append(points)
+    grid.move(0, len(points))
     # The radius that each record would need, which for most is the least.
-    reach = np.full(len(points), least)
-    outliers = grid.outliers()
+    reach, outliers = np.full(len(points), least), grid.outliers()
     reach[outliers] = np.sqrt(grid.standing_evidence(outliers, 1).reach[:, SQUARE])
     return float(np.quantile(np.minimum(reach, MAX_RADIUS), 1 - share))
+
+
+def _threshold_of(settings: Distance) -> Threshold:
+    return Threshold.of(settings.min_neighbors or 1, settings.fraction)
+
+
+def _too_small(found: Evidence) -> Notice:
+    size, needed = found.ranges[0, 1] - found.ranges[0, 0], found.needed[0]
+    return Notice(
+        logging.WARNING,
+        f"no distance alerts while the window is too small: it holds {size}, and a record needs "
+        f"{needed} others",
+    )

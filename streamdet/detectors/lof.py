@@ -1,153 +1,96 @@
-"""The LOF detector's part in the pipeline.
-
-It takes records and slides from an inbox and shares nothing else, so the daemon can run it on
-another thread and get the events that a replay gets.
-"""
+"""Flags, at each slide, the records with the highest local outlier factors."""
 
 import logging
-from collections import deque
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
-from streamdet.alerts.builder import NEAREST_SHOWN, Explainer, Findings
+from streamdet.alerts.builder import NEAREST_SHOWN, Findings
 from streamdet.alerts.text import times_over
-from streamdet.config.schema import Config, Lof
 from streamdet.core.arrays import LARGEST, Floats, Ints
-from streamdet.core.batch import Batch
-from streamdet.core.events import INFINITE, Emitted, Ranked, Window
-from streamdet.core.records import RecentRecords
-from streamdet.core.ring import Ring
-from streamdet.density.sliding import SlidingLof
-from streamdet.features.extractor import Extractor
-
-log = logging.getLogger(__name__)
+from streamdet.core.events import INFINITE, Notice, Ranked
+from streamdet.detectors.base import Context, Detector, Job, Outcome, Slide, Verdict
+lazy from streamdet.density.sliding import SlidingLof
 
 
-class Slide(Struct, rename={"stream_time": "stamp"}):
-    """A slide that waits for its LOF."""
+class LofDetector(Detector):
+    """Its state is the numbers of the window's records that have had their alert."""
 
-    start: int
-    end: int
-    cause: int  # the record
-    stream_time: int
-    first_live: int  # earlier records are history, and raise nothing
-    event: Window | None
+    name, ignores_delay = "lof", True
 
-
-class Finished(NamedTuple):
-    emitted: list[Emitted]
-    alerted: list[int]  # the window's records that have had their alert
-    pruned: float
-
-
-def rounded(points: Floats, settings: Lof) -> Floats:
-    """So that near-copies count as copies."""
-    with np.errstate(over="ignore"):
-        return np.clip(np.rint(points / settings.resolution), -LARGEST, LARGEST)
-
-
-class LofDetector:
-    def __init__(self, config: Config, settings: Lof, extractor: Extractor, first: int) -> None:
-        self._settings, self._extractor = settings, extractor
-        self._inbox: deque[Slide | tuple[Batch, Floats]] = deque()
-        # As of the last slide whose result was accepted:
-        self.waiting: deque[Slide] = deque()
-        self.alerted: list[int] = []
-        self.pruned = 0.0
-        self.top: list[Ranked] = []
-        # For `step` alone:
-        dimensions = len(config.features)
-        self._lof = SlidingLof(
-            settings.neighbors, settings.duplicates == "textbook", dimensions, first
-        )
-        self._values = Ring(np.empty((0, dimensions)), first=first)
-        self._recent = RecentRecords(config.fields.id, first)
-        self._explainer = Explainer(config, self._recent, extractor.learnt)
-        self._told_too_few = False
-        self._alerted: set[int] | None = None
+    def __init__(self, context: Context, window: range, state: Any) -> None:
+        super().__init__(context, window, state or [])
+        assert context.config.lof
+        self._settings = context.config.lof
+        # Only its jobs touch these, which may run ahead of `state`.
+        self._lof: SlidingLof | None = None
+        self._alerted, self._told_too_few = set(self.state), False
 
     @property
-    def busy(self) -> bool:
-        return bool(self._inbox)
+    def wants_slides(self) -> bool:
+        return True
 
-    def add(self, batch: Batch, values: Floats) -> None:
-        self._inbox.append((batch, values))
+    def slide(self, slide: Slide) -> Job:
+        return self.job(slide, self._evaluate)
 
-    def request(self, slide: Slide) -> None:
-        self.waiting.append(slide)
-        self._inbox.append(slide)
+    def explain(self, number: int) -> Verdict:
+        settings, start = self._settings, min(self.window.start, number)
+        scores = self._move(self.context, start, self.context.recent.end).scores()
+        if not len(scores):
+            return Verdict(f"the window had no more than {settings.neighbors} distinct locations")
+        score = min(float(scores[number - start]), INFINITE)
+        return Verdict(
+            f"its LOF on arrival was {score:.3g}; an alert takes {settings.min_score:g} and a "
+            f"place among the top {settings.top} at a slide",
+            score,
+        )
 
-    def step(self) -> Finished | None:
-        """Deal with the next thing in the inbox."""
-        item = self._inbox.popleft()
-        if isinstance(item, Slide):
-            return self._evaluate(item)
-        batch, values = item
-        self._recent.append(batch, self._lof.locations.start)
-        self._values.append(values, self._lof.locations.start)
-        return None
-
-    def accept(self, finished: Finished) -> list[Emitted]:
-        self.waiting.popleft()
-        self.alerted, self.pruned = finished.alerted, finished.pruned
-        for each in finished.emitted:
-            if isinstance(each.event, Window):
-                self.top = each.event.top
-        return finished.emitted
-
-    def _evaluate(self, slide: Slide) -> Finished:
+    def _move(self, context: Context, start: int, end: int) -> SlidingLof:
+        """Make the window the records numbered from `start` up to `end`."""
         settings, lof = self._settings, self._lof
-        arrivals = self._values.columns[0][self._values.rows(lof.locations.end, slide.end)]
-        points = rounded(self._extractor.points(arrivals), settings)
-        lof.slide(max(slide.start, lof.locations.start), points)
+        if not lof or start > lof.locations.end:
+            textbook, dimensions = settings.duplicates == "textbook", len(context.config.features)
+            lof = self._lof = SlidingLof(settings.neighbors, textbook, dimensions, start)
+        with np.errstate(over="ignore"):  # rounded, so that near-copies count as copies
+            points = np.rint(context.points(lof.locations.end, end) / settings.resolution)
+        lof.slide(max(start, lof.locations.start), np.clip(points, -LARGEST, LARGEST))
+        return lof
+
+    def _evaluate(self, job: Job, folder: str | None) -> Outcome:
+        settings, slide, outcome = self._settings, job.slide, Outcome()
+        lof = self._move(job.context, slide.undelayed_start, slide.arrivals)
         if not lof.index and not self._told_too_few:
             self._told_too_few = True
-            log.warning(
-                "no LOF alerts while the window has no more than %d distinct locations",
-                settings.neighbors,
-            )
-        before = self.alerted if self._alerted is None else self._alerted
-        alerted = self._alerted = {number for number in before if number >= slide.start}
+            text = f"no LOF alerts while the window has no more than {settings.neighbors} distinct"
+            outcome.notices.append(Notice(logging.WARNING, f"{text} locations"))
+        alerted = self._alerted = {each for each in self._alerted if each >= slide.undelayed_start}
         floor = -np.inf if slide.event else settings.min_score
         numbers, scores = lof.top(settings.top + len(alerted), floor)
         ranked = list(zip(numbers.tolist(), scores.tolist(), strict=True))
         unalerted = [pair for pair in ranked if pair[0] not in alerted][: settings.top]
-        due = sorted(pair for pair in unalerted if pair[1] >= settings.min_score)
-        alerted.update(number for number, _ in due)
-        emitted = []
-        if live := [pair for pair in due if pair[0] >= slide.first_live]:
-            findings = self._findings(*map(np.array, zip(*live, strict=True)))
-            values = self._values.columns[0][findings.numbers - self._values.base]
-            alerts = self._explainer.alerts(findings, values)
-            emitted = [Emitted(slide.cause, slide.stream_time, *alert) for alert in alerts]
+        if due := sorted(pair for pair in unalerted if pair[1] >= settings.min_score):
+            alerted.update(number for number, _ in due)
+            outcome.findings = self._findings(lof, *map(np.array, zip(*due, strict=True)))
         if slide.event:
             top = np.sort(numbers[: settings.top])
-            ids = dict(zip(top.tolist(), self._recent.ids(top), strict=True))
-            listed = [
-                Ranked(ids[number], min(score, INFINITE))
-                for number, score in ranked[: settings.top]
-            ]
-            emitted.append(
-                Emitted(slide.cause, slide.stream_time, replace(slide.event, top=listed))
-            )
-        return Finished(emitted, sorted(alerted), lof.pruned)
+            ids = dict(zip(top.tolist(), job.context.ids(top), strict=True))
+            listed = [Ranked(ids[n], min(score, INFINITE)) for n, score in ranked[: settings.top]]
+            outcome.events.append(replace(slide.event, top=listed))
+        outcome.state, outcome.figures = sorted(alerted), {"lof_pruned": lof.pruned}
+        return outcome
 
-    def _findings(self, numbers: Ints, scores: Floats) -> Findings:
+    def _findings(self, lof: SlidingLof, numbers: Ints, scores: Floats) -> Findings:
         nearest = np.full((len(numbers), NEAREST_SHOWN), -1)
         distances, gaps, grounds = np.zeros(nearest.shape), [], []
         for row, (number, score) in enumerate(zip(numbers.tolist(), scores.tolist(), strict=True)):
-            others, halves = self._lof.neighbourhood(number)
+            others, halves = lof.neighbourhood(number)
             with np.errstate(over="ignore"):
                 lengths = np.sqrt((halves**2).sum(axis=1)) * (2 * self._settings.resolution)
             closest = np.lexsort((-others, lengths))[:NEAREST_SHOWN]
-            nearest[row, : len(closest)], distances[row, : len(closest)] = (
-                others[closest],
-                lengths[closest],
-            )
+            nearest[row, : len(closest)] = others[closest]
+            distances[row, : len(closest)] = lengths[closest]
             gaps.append((abs(halves) / len(others)).sum(axis=0))
             sparser = times_over(score) if score < np.inf else "infinitely"
-            grounds.append(f"; {sparser} more isolated than its {len(others):,} nearest records")
-        return Findings("lof", numbers, scores, grounds, np.array(gaps), nearest, distances)
+            grounds.append(f"{sparser} more isolated than its {len(others):,} nearest records")
+        return Findings(self.name, numbers, scores, grounds, np.array(gaps), nearest, distances)

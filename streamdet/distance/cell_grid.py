@@ -6,14 +6,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.cores import on_all_cores
-from streamdet.core.table import (
-    HELD,
-    ISSUED,
-    Table,
-    empty_table,
-    per_entry,
-    with_room,
-)
+from streamdet.core.table import HELD, ISSUED, Table, empty_table, per_entry, with_room
 from streamdet.distance.colours import (
     COLOUR,
     COLOURS,

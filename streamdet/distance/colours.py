@@ -18,14 +18,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.jit import inline, kernel
-from streamdet.core.table import (
-    ABSENT,
-    ISSUED,
-    Table,
-    claim,
-    find,
-    release,
-)
+from streamdet.core.table import ABSENT, ISSUED, Table, claim, find, release
 from streamdet.distance.lattice import MAX_INDEX
 from streamdet.distance.layers import Layers
 

@@ -5,15 +5,7 @@ from streamdet.core.hints import natural
 from streamdet.core.jit import inline
 from streamdet.core.metric import covers, neighbours, squared_gaps
 from streamdet.core.simd import LANES, at_most, count_lanes, first_lane, load, splat
-from streamdet.distance.cells import (
-    FILL,
-    HEAD,
-    WITNESS,
-    WITNESS_RANK,
-    Cells,
-    note_waste,
-    place,
-)
+from streamdet.distance.cells import FILL, HEAD, WITNESS, WITNESS_RANK, Cells, note_waste, place
 
 
 @inline

@@ -7,13 +7,7 @@ import numpy as np
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.distance.arrivals import join, judge_arrivals
 from streamdet.distance.cells import WASTED_READS, empty_cells, sweep
-from streamdet.distance.lattice import (
-    empty_lattice,
-    rehome,
-    screen_arrivals,
-    slots_for,
-    tally,
-)
+from streamdet.distance.lattice import empty_lattice, rehome, screen_arrivals, slots_for, tally
 from streamdet.distance.nearest import Evidence, gather_evidence
 from streamdet.distance.partition import fit_partition, locate
 from streamdet.distance.records import HOMELESS, record_ring, view_records

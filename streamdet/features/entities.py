@@ -31,7 +31,7 @@ class Owners(NamedTuple):
 
 
 class Entities:
-    """An entity is known by its key."""
+    """Owns the entry number of each entity, by its key."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -44,7 +44,7 @@ class Entities:
         return int(self.table.counters[HELD])
 
     def columns(self) -> dict[str, Any]:
-        """A row per entry."""
+        """The keys and order of last use, with a row per entry."""
         low, high = self.table.keys[: len(self)].T
         return {"key_low": low, "key_high": high, "last_seen": self._last_seen[: len(self)]}
 
@@ -55,7 +55,7 @@ class Entities:
         return stored
 
     def look_up(self, keys: Ints) -> Owners:
-        """A key of zeros is a blank name."""
+        """Find or add each key's entry. A key of zeros is a blank name."""
         count = len(keys)
         room = min(count, self._most - len(self))
         self.table = with_room(self.table, room)
@@ -87,7 +87,7 @@ class Entities:
 
 @inline
 def prefetch_row(state: NDArray[Any], entries: Int32s, row: int) -> None:
-    """Of a record that is about to come up."""
+    """Start loading the state of a record a few rows ahead."""
     prefetch(state, max(entries[min(row + _AHEAD, len(entries) - 1)], 0), 0)
 
 

@@ -1,27 +1,18 @@
 """Computes the features of records in the order that they arrive."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-from msgspec import Struct
 
-from streamdet.core.arrays import LARGEST, Floats, Ints
+from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import DAY, Batch
 from streamdet.features import running
 from streamdet.features.entities import Entities, Owners
 from streamdet.features.history import History, Owned
-from streamdet.features.scaling import median, spread, starting_mean
+from streamdet.features.scaling import starting_mean
 from streamdet.features.spec import Feature
 from streamdet.features.timelines import MEASURES
-
-
-class Learnt(Struct):
-    """What the warm-up taught, per feature."""
-
-    starting_means: list[float] = []
-    typical: list[float] = []
-    spreads: list[float] = []
 
 
 class _Arrivals:
@@ -47,7 +38,7 @@ class _Arrivals:
 
 
 class Extractor:
-    """Learns from the first batch that it is given, which is the warm-up, and is then frozen."""
+    """Owns a group's entity history."""
 
     def __init__(
         self, features: Mapping[str, Feature], durations: Mapping[str, int], max_entities: int
@@ -55,35 +46,22 @@ class Extractor:
         """`durations` are those of the features that have one, in microseconds."""
         self._features, self._durations = features, durations
         self.history = History(features, durations, max_entities)
-        self.learnt = Learnt()
 
-    @property
-    def scales(self) -> list[float]:
-        pairs = zip(self._features.values(), self.learnt.spreads, strict=False)
-        return [feature.scale or learnt for feature, learnt in pairs]
+    def starting_means(self, batch: Batch) -> tuple[float, ...]:
+        """Learn from a warm-up what each feature expects of a new entity."""
+        return tuple(starting_mean(field_values(each, batch)) for each in self._features.values())
 
-    def values(self, batch: Batch, stream_times: Ints) -> Floats:
-        """The (n, d) features in the user's own units."""
+    def values(self, batch: Batch, stream_times: Ints, starting_means: Sequence[float]) -> Floats:
+        """Return the (n, d) features in the user's own units, and add the records to history."""
         features, arrivals = self._features, _Arrivals(batch, stream_times)
-        starts = self.learnt.starting_means or [
-            starting_mean(field_values(feature, batch)) for feature in features.values()
-        ]
         values = np.empty((len(features), len(batch)))
-        for (name, feature), column, start in zip(features.items(), values, starts, strict=True):
-            self._compute(name, feature, arrivals, start, column)
-            if feature.log:
+        for (name, each), column, start in zip(
+            features.items(), values, starting_means, strict=True
+        ):
+            self._compute(name, each, arrivals, start, column)
+            if each.log:
                 np.copysign(np.log1p(abs(column)), column, out=column)
-        if not self.learnt.starting_means:
-            self.learnt = learn(starts, values.T)
         return values.T
-
-    def points(self, values: Floats) -> Floats:
-        """The scaled features. One too large for a float stays the largest there is."""
-        points = np.empty(values.shape)
-        with np.errstate(over="ignore"):
-            for axis, scale in enumerate(self.scales):
-                np.divide(values[:, axis], scale, out=points[:, axis])
-        return np.clip(points, -LARGEST, LARGEST, out=points)
 
     def _compute(
         self, name: str, feature: Feature, arrivals: _Arrivals, start: float, column: Floats
@@ -115,10 +93,6 @@ class Extractor:
         elif feature.time_of_day:
             angles = batch.columns["time"].to_numpy() % DAY * (2 * np.pi / DAY)
             (np.sin if feature.time_of_day == "sin" else np.cos)(angles, out=column)
-
-
-def learn(starting_means: list[float], values: Floats) -> Learnt:
-    return Learnt(starting_means, list(map(median, values.T)), list(map(spread, values.T)))
 
 
 def field_values(feature: Feature, batch: Batch) -> Floats:

@@ -22,7 +22,7 @@ class History:
         self, features: Mapping[str, Feature], durations: Mapping[str, int], max_entities: int
     ) -> None:
         self._features = features
-        self.owned = {name: _owned(feature) for name, feature in features.items()}
+        self.owned = {name: owners_of(feature) for name, feature in features.items()}
         self.entities = {
             fields: Entities(max_entities) for owned in self.owned.values() for fields in owned
         }
@@ -56,7 +56,7 @@ class History:
                 np.minimum(state[:, 0], latest, out=state[:, 0])
 
     def snapshot(self, fields: Owned) -> pa.RecordBatch:
-        """A row per entity."""
+        """Return all that is known of these fields' entities, with a row for each."""
         columns, count = self.entities[fields].columns(), len(self.entities[fields])
         for name in self._users(fields):
             if name in self.timelines:
@@ -81,7 +81,7 @@ class History:
         return [name for name, owned in self.owned.items() if fields in owned]
 
 
-def _owned(feature: Feature) -> list[Owned]:
+def owners_of(feature: Feature) -> list[Owned]:
     owner = (feature.by,) if feature.by else ()
     if feature.rarity and feature.field:
         return [owner, (*owner, feature.field)]

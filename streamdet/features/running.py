@@ -32,7 +32,7 @@ def over_mean(values: Floats, entries: Int32s, fresh: Bools, start: float, state
 def since_last(
     times: Floats, entries: Int32s, fresh: Bools, most: float, state: Floats, seconds: Floats
 ) -> None:
-    """From the entity's latest record, either way, and at most `most`."""
+    """Write the seconds to or from each entity's latest record, capped at `most`."""
     for row, entry in enumerate(entries):
         prefetch_row(state, entries, row)
         time = times[row]
@@ -70,7 +70,7 @@ def speed(
 
 
 def on_sphere(latitudes: Floats, longitudes: Floats) -> Floats:
-    """NaN where there is no place. Systems write 0, 0 for that too."""
+    """Return (n, 3) points on a sphere, or NaN for a missing place, such as 0, 0."""
     known = (
         (abs(latitudes) <= 90) & (abs(longitudes) <= 360) & ((latitudes != 0) | (longitudes != 0))
     )
@@ -81,7 +81,7 @@ def on_sphere(latitudes: Floats, longitudes: Floats) -> Floats:
 
 @kernel
 def count_up(entries: Int32s, fresh: Bools, state: Floats, counts: Floats) -> None:
-    """The entity's records so far, this one included."""
+    """Count each entity's records so far, this one included."""
     for row, entry in enumerate(entries):
         prefetch_row(state, entries, row)
         counts[row] = 1.0 if fresh[row] else state[entry, 0] + 1

@@ -9,7 +9,7 @@ OVER_DURATION = ("count", "sum", "distinct", "since_last")
 
 
 class Feature(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """At most one of `KINDS` is set. With none, it is the field's own value."""
+    """One feature. At most one of `KINDS` is set; with none, it is the field's value."""
 
     field: str | None = None
     abs: bool = False

@@ -15,7 +15,7 @@ _SIGN = np.uint64(1 << 63)
 
 
 class Scaling(NamedTuple):
-    """Both are halved, so that no difference overflows."""
+    """Each column's origin and width, both halved so that no difference overflows."""
 
     origins: Floats
     widths: Floats

@@ -32,7 +32,7 @@ class Timelines:
         self._set = np.zeros((_SLOTS if measure == "distinct" else 1, 2))
 
     def measure(self, times: Floats, values: Floats, entries: Int32s, fresh: Bools) -> Floats:
-        """Each record counts itself. For distinct counts, a value of 0 is a blank."""
+        """Add records and measure each, itself included. For distinct counts, 0 is a blank."""
         if (known := len(self._stretches)) <= (last := int(entries.max(initial=0))):
             # Zeros take no memory until they are used.
             longer = np.zeros((4 * (last + 1), 3), np.int64)

@@ -1,17 +1,16 @@
-"""Runs files through the pipeline."""
+"""Runs history through the pipeline."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
-from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
 from streamdet.offline.read_ahead import ReadAhead
-from streamdet.sinks.direct import Receiver, deliver
 from streamdet.sources.files.ordering import TimeOrder
-lazy from streamdet.offline.pacing import paced
-lazy from streamdet.pipeline.group import Group
 lazy from streamdet.pipeline.pipeline import Pipeline
+lazy from streamdet.pipeline.stats import stage_of, stats_of
+lazy from streamdet.pipeline.step import Step, log_notices
 
 
 class Readable(Protocol):
@@ -30,58 +29,51 @@ class Progress(NamedTuple):
     alerts: int | None = None
 
 
-class Arrivals:
-    """History in the order to be judged. It is read from the moment that this is made."""
+ShowProgress = Callable[[Progress], None]
 
-    def __init__(
-        self, history: Readable, time_order: bool, on_progress: Callable[[Progress], None]
-    ) -> None:
-        self._history, self._on_progress = history, on_progress
+
+class Replay(AbstractContextManager["Replay"]):
+    """Owns history in the order to be judged. It reads from the moment that it is made."""
+
+    def __init__(self, history: Readable, time_order: bool, show: ShowProgress | None) -> None:
+        self._history, self._show, self._judged = history, show, 0
         self._order = order = TimeOrder() if time_order else None
         self._reader = ReadAhead(history if order is None else _in_time_order(history, order))
-        self.pipeline: Pipeline | None = None  # whose progress is reported
+        self.batches = self._read()
 
-    def __iter__(self) -> Iterator[Batch]:
-        order, given = self._order, 0
-        for batch in self._reader:
-            yield batch
-            given, share = given + len(batch), self._history.share_read
-            if self.pipeline and given:
-                share = share if order is None else given / order.count
-                self._on_progress(
-                    Progress(self.pipeline.status, share, given, self.pipeline.counts.alerts)
-                )
-            else:
-                self._on_progress(Progress("reading", share, order.count if order else given))
+    def steps(
+        self,
+        pipeline: Pipeline,
+        batches: Iterable[Batch] | None = None,
+        log_level: int = logging.INFO,
+    ) -> Iterator[Step]:
+        """Judge `self.batches`, or others made from them, and do each step's jobs at once."""
 
-    def close(self) -> None:
+        def done(step: Step) -> Step:
+            log_notices(each for each in pipeline.run_jobs(step).notices if each.level >= log_level)
+            return step
+
+        for batch in self.batches if batches is None else batches:
+            yield done(pipeline.process(batch))
+            self._judged += len(batch)
+            if self._show and self._judged:
+                order, stats = self._order, list(map(stats_of, pipeline.groups.values()))
+                share = self._judged / order.count if order else self._history.share_read
+                stage = stage_of(stats, pipeline.config.window)
+                self._show(Progress(stage, share, self._judged, pipeline.counts.alerts))
+        yield done(pipeline.finish())
+
+    def __exit__(self, *error: object) -> None:
         self._reader.close()
         if self._order:
             self._order.close()
 
-
-def replay(
-    config: Config,
-    history: Readable,
-    sinks: Sequence[Receiver],
-    *,
-    time_order: bool,
-    speed: float | None = None,
-    on_group: Callable[[Group], None] = lambda group: None,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> Pipeline:
-    """Returns the pipeline as the end of the input leaves it."""
-    with closing(Arrivals(history, time_order, on_progress)) as arrivals:
-        # Imported only now, so that numba loads while the files are being read.
-        pipeline = Pipeline(config, {kind for sink in sinks for kind in sink.kinds})
-        pipeline.on_group, arrivals.pipeline = on_group, pipeline
-        batches: Iterable[Batch] = arrivals
-        if speed:
-            batches = paced(batches, speed, config.window.max_jump_microseconds)
-        for batch in batches:
-            deliver(pipeline.process(batch), sinks)
-        deliver(pipeline.finish(), sinks)
-    return pipeline
+    def _read(self) -> Iterator[Batch]:
+        for batch in self._reader:
+            if self._show and not self._judged:
+                count = self._order.count if self._order else 0
+                self._show(Progress("reading", self._history.share_read, count))
+            yield batch
 
 
 def _in_time_order(history: Readable, order: TimeOrder) -> Iterator[Batch]:

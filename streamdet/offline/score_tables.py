@@ -1,6 +1,7 @@
 """Alerts per day, precision and recall, as rows of text under a row of headings."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from streamdet.offline.evaluation.evaluator import Quality, Score
 from streamdet.offline.tuning import Trial
@@ -25,7 +26,7 @@ def quality_table(quality: Quality) -> Table:
 
 def trial_table(trials: Sequence[Trial]) -> Table:
     rows = _table("radius", [f"{trial.radius:.4g}" for trial in trials], trials)
-    marks = (" and ".join(["now"] * each.current + ["chosen"] * each.chosen) for each in trials)
+    marks = (" and ".join(compress(["now", "chosen"], [t.current, t.chosen])) for t in trials)
     return [[*row, mark] for row, mark in zip(rows, ["", *marks], strict=True)]
 
 

@@ -1,17 +1,18 @@
 """Runs history through the pipeline once, for the alerts of many radii."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import logging
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
+from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.offline.evaluation.evaluator import Evaluator
-from streamdet.offline.replay import Arrivals, Progress, Readable
-from streamdet.offline.tuning import Trial, Tuning, find_radius_range
+from streamdet.offline.replay import Replay
+from streamdet.offline.tuning import RadiusRange, Trial, Tuning, find_radius_range
 from streamdet.pipeline.pipeline import Pipeline
 
 _OPENING_WARMUPS = 5  # with groups, so that the largest is likely to have had its own
@@ -19,46 +20,49 @@ _OPENING_WARMUPS = 5  # with groups, so that the largest is likely to have had i
 
 class Tuned(NamedTuple):
     trials: list[Trial]
+    other_alerts: dict[str, int]  # by detector; they do not depend on the radius
     pipeline: Pipeline
 
 
 def tune(
     config: Config,
-    history: Readable,
+    replay: Replay,
     evaluator: Evaluator,
     radii: Sequence[float],
     budget: float | None,
-    time_order: bool,
-    on_progress: Callable[[Progress], None],
 ) -> Tuned:
-    if not (distance := config.distance):
-        raise ConfigError("tune is for the radius, so the config needs [distance]")
-    with closing(Arrivals(history, time_order, on_progress)) as given:
-        batches, opening = iter(given), []
-        wanted = config.window.warmup_records * (_OPENING_WARMUPS if config.window.grouped else 1)
-        radius_range = None
-        while not radius_range and (batch := next(batches, None)) is not None:
-            opening.append(batch)
-            if (held := sum(map(len, opening))) >= wanted:
-                cut = batch.slice(0, len(batch) - (held - wanted))
-                radius_range, wanted = (
-                    find_radius_range(config, distance, [*opening[:-1], cut]),
-                    2 * held,
-                )
-        radius_range = radius_range or find_radius_range(config, distance, opening)
+    with replay:
+        if not (distance := config.distance):
+            raise ConfigError("tune is for the radius, so the config needs [distance]")
+        opening, radius_range = _read_opening(config, replay.batches)
         smallest = min(radii, default=radius_range.smallest if radius_range else 1.0)
-        tuning = Tuning(config, evaluator)
-        pipeline = Pipeline(
-            replace(config, distance=replace(distance, radius=smallest), audit=None), ()
-        )
-        pipeline.on_group, given.pipeline = tuning.follow, pipeline
-        for batch in chain(opening, batches):
-            pipeline.process(batch)
-        pipeline.finish()
+        at_smallest = replace(config, distance=replace(distance, radius=smallest), audit=None)
+        pipeline, tuning = Pipeline(at_smallest, ()), Tuning(config, evaluator)
+        # The warm-up's notice would mislead: its radius is only the least of those tried.
+        for step in replay.steps(pipeline, chain(opening, replay.batches), logging.WARNING):
+            evaluator.add(step)
+            tuning.add(step)
     if not radius_range:
-        return Tuned([], pipeline)
+        return Tuned([], {}, pipeline)
     chosen = None if budget is None else tuning.within(budget, smallest)
     # Left to themselves, groups learn a radius each.
     current = radius_range.current if distance.radius or len(pipeline.groups) == 1 else 0
     evaluator.check_ids()
-    return Tuned(tuning.trials(radii or tuning.spread(radius_range), current, chosen), pipeline)
+    trials = tuning.trials(radii or tuning.spread(radius_range), current, chosen)
+    return Tuned(trials, tuning.other_alerts(), pipeline)
+
+
+def _read_opening(
+    config: Config, batches: Iterator[Batch]
+) -> tuple[list[Batch], RadiusRange | None]:
+    """Read batches until they show which radii to try."""
+    opening: list[Batch] = []
+    wanted = config.window.warmup_records * (_OPENING_WARMUPS if config.window.grouped else 1)
+    for batch in batches:
+        opening.append(batch)
+        if (held := sum(map(len, opening))) >= wanted:
+            cut = batch.slice(0, len(batch) - (held - wanted))
+            if found := find_radius_range(config, [*opening[:-1], cut]):
+                return opening, found
+            wanted = 2 * held
+    return opening, find_radius_range(config, opening)

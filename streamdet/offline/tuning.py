@@ -4,29 +4,27 @@ A window's contents do not depend on the radius. So a run at the smallest radius
 far each flagged record's M-th nearest is, tells what any larger one would flag.
 """
 
-import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from streamdet.alerts.builder import entity_keys
 from streamdet.alerts.suppression import Suppressor
-from streamdet.config.schema import Config, Distance
-from streamdet.core.arrays import Bools, Floats, Ints
+from streamdet.config.schema import Config
+from streamdet.core.arrays import Bools, Floats
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.detectors.distance import radius_flagging
 from streamdet.distance.lattice import MAX_RADIUS
 from streamdet.features.keys import NO_SECRET
 from streamdet.offline.evaluation.evaluator import Evaluator, Score
-from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
+from streamdet.pipeline.step import Flagged, Step
 
 RADII = 20
 _MAX_FLAGGED = 0.06  # of the warm-up, by the smallest radius
@@ -44,59 +42,47 @@ class RadiusRange(NamedTuple):
     current: float
 
 
-class _Flagged(Struct):
-    """What a cooldown or a mute needs to know of a flagged record."""
-
-    group: str
-    stream_time: int
-    entity: str
-    record: Mapping[str, str | None]
-
-
-def find_radius_range(
-    config: Config, distance: Distance, opening: Iterable[Batch]
-) -> RadiusRange | None:
-    """From the warm-up of the largest group among the first records."""
-    pipeline, warmups = Pipeline(replace(config, lof=None, audit=None), ()), {}
-
-    def follow(group: Group) -> None:
-        def record(first: int, batch: Batch, stream_times: Ints, values: Floats | None) -> None:
-            if values is not None and not first:
-                warmups[group.name] = values
-
-        group.on_records, group.divert = record, lambda batch, stream_times, squares: None
-
-    pipeline.on_group = follow
-    logging.disable(logging.WARNING)  # the run itself will say it all
-    try:
-        for batch in opening:
-            pipeline.process(batch)
-        pipeline.finish()
-    finally:
-        logging.disable(logging.NOTSET)
+def find_radius_range(config: Config, opening: Iterable[Batch]) -> RadiusRange | None:
+    """Choose radii from the warm-up of the largest group among the first records."""
+    pipeline = Pipeline(replace(config, lof=None, audit=None), ())
+    steps = [*map(pipeline.process, opening), pipeline.finish()]
+    warmups = {name: run.values for step in steps for name, run in step.records if not run.first}
     group = max(pipeline.groups.values(), key=lambda group: group.arrived, default=None)
-    if not group or not group.judging or not (current := group.judging.radius):
+    if not group or not group.window or not config.distance:
         return None
-    points = group.extractor.points(warmups[group.name])
-    smallest = radius_flagging(_MAX_FLAGGED, distance, points, current / 16)
+    calibration = group.window.context.calibration
+    assert calibration.radius
+    points, current = calibration.points(warmups[group.name]), calibration.radius
+    smallest = radius_flagging(_MAX_FLAGGED, config.distance, points, current / 16)
     return RadiusRange(min(_rounded(smallest, round), current), current)
 
 
 class Tuning:
+    """Owns the records that a run at the smallest radius has flagged."""
+
     def __init__(self, config: Config, evaluator: Evaluator) -> None:
         self._config, self._evaluator = config, evaluator
-        self._noisy = config.holds_back
-        self._squares: list[Floats] = [np.empty(0)]
-        self._labels: list[Bools] = [np.empty(0, np.bool_)]
-        self._flagged: list[_Flagged] = []
+        self._by_distance: list[Flagged] = []
+        self._others: list[Flagged] = []
 
-    def follow(self, group: Group) -> None:
-        group.on_records, group.divert = self._evaluator.record, partial(self._note, group.name)
+    @cached_property
+    def _squares(self) -> Floats:
+        return np.concatenate([np.empty(0), *(each.findings.squares for each in self._by_distance)])
+
+    def add(self, step: Step) -> None:
+        for each in step.flagged:
+            (self._others if each.findings.squares is None else self._by_distance).append(each)
+
+    def other_alerts(self) -> dict[str, int]:
+        counts = Counter[str]()
+        for each, alerts in zip(self._others, self._unsuppressed(self._others), strict=True):
+            counts[each.findings.detector] += int(alerts.sum())
+        return counts
 
     def spread(self, radius_range: RadiusRange) -> list[float]:
         """Radii in even ratios, up to one that flags next to nothing."""
         smallest, current = radius_range
-        reaches = np.sqrt(np.sort(np.concatenate(self._squares))[-_MIN_ALERTS:][:1])
+        reaches = np.sqrt(np.sort(self._squares)[-_MIN_ALERTS:][:1])
         largest = min(max([2 * current, *reaches]), 100 * current, MAX_RADIUS)
         radii = np.geomspace(smallest, largest, RADII)
         others = np.delete(radii, abs(np.log(radii / current)).argmin())
@@ -106,19 +92,17 @@ class Tuning:
         """The smallest radius of three digits that keeps to a budget."""
         if not (days := self._evaluator.days):
             raise ConfigError("--budget needs records whose times span a while")
-        reaches = np.minimum(np.sqrt(np.concatenate(self._squares)), MAX_RADIUS / 2)
+        reaches = np.minimum(np.sqrt(self._squares), MAX_RADIUS / 2)
         candidates = sorted(
             {smallest, *(_rounded(r, math.ceil) for r in np.unique(reaches).tolist())}
         )
-        low, high = 0, len(candidates) - 1
-        while low < high:
-            middle = (low + high) // 2
-            fits = self._alerts(candidates[middle]).sum() <= per_day * days
-            low, high = (low, middle) if fits else (middle + 1, high)
-        return candidates[low]
+        budget = per_day * days
+        fitting = bisect_left(candidates, True, key=lambda r: bool(self._alerts(r).sum() <= budget))
+        return candidates[min(fitting, len(candidates) - 1)]
 
     def trials(self, radii: Sequence[float], current: float, chosen: float | None) -> list[Trial]:
-        labels, trials = np.concatenate(self._labels), []
+        frauds = (self._evaluator.is_fraud(each.records.batch) for each in self._by_distance)
+        labels, trials = np.concatenate([np.empty(0, np.bool_), *frauds]), []
         for radius in sorted({*radii, *filter(None, [chosen])}):
             alerts = self._alerts(radius)
             score = self._evaluator.score(int(alerts.sum()), int(labels[alerts].sum()))
@@ -127,28 +111,23 @@ class Tuning:
         return trials
 
     def _alerts(self, radius: float) -> Bools:
-        self._squares = [np.concatenate(self._squares)]
-        alerts: Bools = self._squares[0] > radius * radius
-        noises: dict[str, Suppressor] = defaultdict(lambda: Suppressor(self._config, NO_SECRET))
-        for index in np.flatnonzero(alerts).tolist() if self._noisy else ():
-            each = self._flagged[index]
-            why = noises[each.group].reason_against(
-                "distance", each.stream_time, each.entity, each.record
-            )
-            alerts[index] = not why
+        """Which of the records flagged by distance would have had an alert at this radius."""
+        alerts: Bools = self._squares > radius * radius
+        if self._config.holds_back and alerts.any():
+            beyond = [
+                each._replace(records=each.records.take(np.flatnonzero(squares > radius * radius)))
+                for each in self._by_distance
+                if (squares := each.findings.squares) is not None
+            ]
+            alerts[alerts] = np.concatenate(self._unsuppressed(beyond))
         return alerts
 
-    def _note(self, group: str, batch: Batch, stream_times: Ints, squares: Floats) -> None:
-        self._squares.append(squares.copy())
-        self._labels.append(self._evaluator.is_fraud(batch))
-        if self._noisy:
-            fields = self._config.fields
-            shown = zip(*(batch.shown_texts(field) for field in fields.shown), strict=True)
-            rows = zip(stream_times.tolist(), entity_keys(batch, fields.entity), shown, strict=True)
-            self._flagged += (
-                _Flagged(group, stream_time, key, dict(zip(fields.shown, texts, strict=True)))
-                for stream_time, key, texts in rows
-            )
+    def _unsuppressed(self, flagged: Iterable[Flagged]) -> list[Bools]:
+        suppressors = defaultdict[str, Suppressor](lambda: Suppressor(self._config, NO_SECRET))
+        return [
+            np.array(suppressors[group].reasons(found.detector, records)[0], str) == ""
+            for group, found, records in flagged
+        ]
 
 
 def _rounded(radius: float, whole: Callable[[float], int]) -> float:

@@ -1,5 +1,7 @@
 """Decides which records are judged: not those that the filter leaves out, nor repeated ids."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,32 +11,37 @@ from streamdet.core.arrays import Bools, Ints
 from streamdet.core.batch import Batch
 from streamdet.features.repeats import Repeats
 from streamdet.pipeline.counts import Counts
+from streamdet.pipeline.step import Step
 
 
 class Admission:
+    """Owns the ids that `[dedupe]` remembers."""
+
     def __init__(self, config: Config) -> None:
         self._conditions, self._id = config.conditions, config.fields.id
         self._by_partition = config.window.scope == "partition"
-        self.repeats = Repeats(config.dedupe.last) if config.dedupe else None
-        self.unsaved_ids: list[Ints] | None = None  # a checkpoint sets this to collect them
+        self._repeats = Repeats(config.dedupe.last) if config.dedupe else None
 
-    def admit(self, batch: Batch, counts: Counts) -> Ints:
-        """The rows to judge. The others are counted."""
-        rows = (
-            np.flatnonzero(self.passes_filter(batch)) if self._conditions else np.arange(len(batch))
-        )
+    def remember(self, ids: Iterable[Ints]) -> None:
+        if self._repeats:
+            for keys in ids:
+                self._repeats.find(keys)
+
+    def admit(self, step: Step, batch: Batch, counts: Counts) -> Ints:
+        """Return the rows to judge, and count the others."""
+        rows = np.flatnonzero(self.passes_filter(batch))
         counts.filtered += len(batch) - len(rows)
-        if self.repeats and self._id:
+        if self._repeats and self._id:
             keys = batch.keys(self._id)[rows]
             if self._by_partition:
                 keys[:, 0] *= 2 * batch.partitions()[rows] + 1
-            first = ~self.repeats.find(keys)
-            if self.unsaved_ids is not None:
-                self.unsaved_ids.append(keys[first & keys.any(axis=1)])
+            is_new = ~self._repeats.find(keys)
+            if len(remembered := keys[is_new & keys.any(axis=1)]):
+                step.ids.append(remembered)
             if batch.starts_with_reread:
-                first |= rows == 0
-            counts.duplicate += len(rows) - int(first.sum())
-            rows = rows[first]
+                is_new |= rows == 0
+            counts.duplicate += len(rows) - int(is_new.sum())
+            rows = rows[is_new]
         return rows
 
     def passes_filter(self, batch: Batch) -> Bools:

@@ -1,7 +1,9 @@
 """Accounts for every record."""
 
+from collections import Counter
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 
@@ -14,13 +16,26 @@ class Counts(Struct):
     duplicate: int = 0
     filtered: int = 0
     alerts: int = 0
-    lof_alerts: int = 0  # these are among `alerts`
+    by_detector: dict[str, int] = {}  # these add up to `alerts`
+
+    def as_json(self) -> bytes:
+        """As `--summary` writes it, with a key such as `lof_alerts` for each detector."""
+        keys = msgspec.to_builtins(self)
+        keys |= {f"{name}_alerts": count for name, count in keys.pop("by_detector").items()}
+        return msgspec.json.encode(keys) + b"\n"
 
 
 class Totals(Counts):
     suppressed: int = 0  # these are not among `alerts`
     audits: int = 0
     audit_mismatches: int = 0  # these are among `audits`
+
+    def __add__(self, other: Totals) -> Totals:
+        by_detector = Counter(self.by_detector)
+        by_detector.update(other.by_detector)
+        numbers = (name for name in Totals.__struct_fields__ if name != "by_detector")
+        sums = {name: getattr(self, name) + getattr(other, name) for name in numbers}
+        return Totals(**sums, by_detector=dict(by_detector))
 
 
 class GroupSummary(Struct):

@@ -1,15 +1,14 @@
 """Notices when a feature no longer looks as it did in the warm-up."""
 
-from collections.abc import Iterator, Mapping
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Mapping
 
 from streamdet.alerts.text import iso_time, number
-from streamdet.core.arrays import Floats, Ints
-from streamdet.core.events import INFINITE, Drift, Emitted
-from streamdet.features.extractor import Learnt
+from streamdet.config.schema import Config
+from streamdet.core.arrays import Floats
+from streamdet.core.events import INFINITE, Drift
+from streamdet.core.records import Records
+from streamdet.features.calibration import Calibration
 from streamdet.features.scaling import median, spread
-from streamdet.features.spec import Feature
 
 BLOCK = 2000  # records are measured in blocks of this many, counted from record 0
 DRIFTED, RECOVERED = 3, 2
@@ -30,44 +29,17 @@ def _factor(one: float, other: float) -> float:
 
 
 class DriftWatch:
-    def __init__(self, features: Mapping[str, Feature], learnt: Learnt, timed: bool) -> None:
-        self._features, self._learnt, self._timed = features, learnt, timed
-        self.factors = dict.fromkeys(features, 1.0)
-        self.drifting: list[str] = []
-        self._block = np.empty((len(features), BLOCK))
-        self._begins_at = 0  # after `relearn`, the first block may lack its start
+    """Owns how far each feature has moved, and which have been reported."""
 
-    def resume(self, end: int, values: Floats) -> None:
-        """Begin after these values, of the records up to number `end`."""
-        held = min(end % BLOCK, len(values))
-        self._begins_at = end % BLOCK - held
-        self._hold(end - held, values[len(values) - held :])
+    def __init__(self, factors: Mapping[str, float], drifting: Iterable[str]) -> None:
+        self.factors, self.drifting = dict(factors), list(drifting)
 
-    def _hold(self, first: int, values: Floats) -> None:
-        """Take in the values of the records from number `first` on, within one block."""
-        self._block[:, first % BLOCK : first % BLOCK + len(values)] = values.T
-
-    def add(self, first: int, values: Floats, stream_times: Ints) -> Iterator[Emitted]:
-        row = 0
-        while row < len(values):
-            stop = min(len(values), row + BLOCK - (first + row) % BLOCK)
-            self._hold(first + row, values[row:stop])
-            row = stop
-            if (first + row) % BLOCK == 0 and self._begins_at:
-                self._begins_at = 0
-            elif (first + row) % BLOCK == 0:
-                stream_time = int(stream_times[row - 1])
-                yield from (
-                    Emitted(first + row - 1, stream_time, event)
-                    for event in self._measure(stream_time)
-                )
-
-    def _measure(self, stream_time: int) -> Iterator[Drift]:
-        learnt = zip(
-            self._features, self._block, self._learnt.typical, self._learnt.spreads, strict=True
-        )
+    def measure(self, config: Config, calibration: Calibration, block: Records) -> Iterator[Drift]:
+        time = iso_time(int(block.stream_times[-1])) if config.fields.time else None
+        typical, spreads = calibration.typical, calibration.spreads
+        learnt = zip(config.features, block.values.T, typical, spreads, strict=True)
         for name, values, old_median, old_spread in learnt:
-            if not self._features[name].number:  # counts, gaps and hours move with every day
+            if not config.features[name].number:  # counts, gaps and hours move with every day
                 continue
             factor = self.factors[name] = drift_factor(values, old_median, old_spread)
             if factor < RECOVERED and name in self.drifting:
@@ -80,5 +52,4 @@ class DriftWatch:
                     f"{number(new_spread)}, against {number(old_median)} and {number(old_spread)} "
                     "when it was learnt; if that is to stay, run `streamdet relearn`"
                 )
-                time = iso_time(stream_time) if self._timed else None
                 yield Drift(time, name, new_median, new_spread, old_median, old_spread, summary)

@@ -1,159 +1,164 @@
-"""Batches in, events out, with every record accounted for."""
+"""Batches in, steps out, with every record accounted for. It has no disk, thread or wall clock."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict
 
 from streamdet.alerts.masking import Masker
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch, Rejected
 from streamdet.core.errors import quote
-from streamdet.core.events import Alert, Audit, Emitted, Reject, Suppressed, rejects_of
+from streamdet.core.events import Alert, Audit, Emitted, Notice, Reject, Suppressed, rejects_of
+from streamdet.detectors.base import Job, Outcome
+from streamdet.detectors.registry import DETECTORS
 from streamdet.features.keys import NO_SECRET, with_keys
 from streamdet.pipeline.admission import Admission
 from streamdet.pipeline.counts import GroupSummary, Summary, Totals
-from streamdet.pipeline.group import Group
-from streamdet.pipeline.stats import stage_of, stats_of
+from streamdet.pipeline.group import Group, StoredGroup
+from streamdet.pipeline.step import PHASES, REJECT, Step
 
 _MAX_GROUP_NAME = 200
 
-log = logging.getLogger(__name__)
-
 
 class Pipeline:
-    def __init__(
-        self,
-        config: Config,
-        kinds: Collection[str],
-        secret: bytes = NO_SECRET,
-        *,
-        deferred: bool = False,
-    ) -> None:
-        """Raises at least these `kinds` of event. If `deferred`, someone else does the chores."""
-        self.config, self.kinds, self._secret, self._deferred = config, kinds, secret, deferred
-        self.admission, self.masker = Admission(config), Masker(config)
+    """Owns the counts and the groups, and deals records out to them."""
+
+    def __init__(self, config: Config, kinds: Collection[str], secret: bytes = NO_SECRET) -> None:
+        """It may leave out the work for any type of event that is not among `kinds`."""
+        self.config, self._kinds, self._secret = config, kinds, secret
+        self._admission, self.masker = Admission(config), Masker(config)
         self._keyed_fields = config.keyed_fields
         self.groups: dict[str, Group] = {}  # without `window.by`, one named ""
-        self.touched: set[str] = set()  # the groups that have changed; for a checkpoint to clear
-        self.on_group: Callable[[Group], None] = lambda group: None  # is told of each new one
-        self.counts = Totals()
+        self.counts = Totals(by_detector=dict.fromkeys((each.name for each in DETECTORS), 0))
         self.first_reject: Reject | None = None
-        self.last_audit: Audit | None = None
         self.rejects_in_a_row = 0
         self._told_full = False
         self._now = 0  # the stream time of the group that had the last record
 
-    @property
-    def status(self) -> str:
-        return stage_of(list(map(stats_of, self.groups.values())), self.config.window)
+    def restore(
+        self,
+        counts: Totals,
+        ids: Iterable[Ints],
+        id_shapes: list[int],
+        groups: Iterable[tuple[str, StoredGroup]],
+    ) -> Step:
+        """Take back what a checkpoint holds. The step has the jobs that were cut short."""
+        step = Step()
+        self.counts += counts
+        self.masker = Masker(self.config, id_shapes)
+        self._admission.remember(ids)
+        for name, stored in groups:
+            self._group(step, name).restore(step, stored)
+        return step
 
-    def group(self, name: str) -> Group:
-        if name not in self.groups:
-            self.groups[name] = Group(self.config, self.kinds, name, self._secret, self._deferred)
-            self.on_group(self.groups[name])
-        return self.groups[name]
-
-    def process(self, batch: Batch) -> list[Emitted]:
-        """The events of a batch, in the order that its records would cause them one by one."""
+    def process(self, batch: Batch) -> Step:
+        """Judge a batch. Its events are in the order that its records would cause one by one."""
+        step, now = Step(), self._now
         self.counts.read += len(batch) + len(batch.rejected)
-        rejected, placed, now = list(batch.rejected), [], self._now
-        turned_away: list[int] = []
-        mingled = bool(rejected) or self.config.window.grouped
-        batch, admitted = self._take_in(batch, self.counts)
-        for name, rows in self._by_group(batch, admitted):
-            if not self._has_room_for(name):
-                rejected += self._turned_away(batch, name, rows)
-                turned_away += rows.tolist()
-                continue
-            group = self.group(name)
-            first, self.counts.accepted = group.arrived, self.counts.accepted + len(rows)
-            emitted = self.settle(group, group.process(_part(batch, rows)))
-            placed += _by_row(emitted, rows, first) if mingled else emitted
-            self._now = group.clock.now or 0
-        self._count_run_of_rejects(len(batch), rejected, turned_away)
-        if rejected:
-            rejected.sort(key=attrgetter("before_row"))
-            rejects = rejects_of(Batch(batch.columns, batch.origins, rejected))
-            self.first_reject = self.first_reject or rejects[0]
-            self.counts.rejected += len(rejects)
-            pairs = zip(rejected, rejects, strict=True)
-            placed[:0] = [Emitted(row.before_row, now, reject) for row, reject in pairs]
-        return sorted(placed, key=attrgetter("order")) if mingled else placed
+        turned_away = self._deal_out(step, batch, self.counts, is_history=False)
+        rejected = sorted([*batch.rejected, *turned_away], key=attrgetter("before_row"))
+        self._count_run_of_rejects(len(batch), rejected, {row.before_row for row in turned_away})
+        rejects = rejects_of(Batch(batch.columns, batch.origins, rejected))
+        self.first_reject = self.first_reject or next(iter(rejects), None)
+        self.counts.rejected += len(rejects)
+        for row, reject in zip(rejected, rejects, strict=True):
+            step.events.append(Emitted(row.before_row * PHASES + REJECT, now, reject))
+        return self._counted(step)
 
-    def prime(self, batches: Iterable[Batch]) -> None:
-        """Take in history, which raises no events and is not counted."""
-        for batch in batches:
-            batch, admitted = self._take_in(batch, Totals())
-            for name, rows in self._by_group(batch, admitted):
-                if self._has_room_for(name):
-                    self.group(name).prime(_part(batch, rows))
-                    self.touched.add(name)
+    def prime(self, batch: Batch) -> Step:
+        """Take in history, which raises no alert and is not counted."""
+        self._deal_out(step := Step(), batch, Totals(), is_history=True)
+        return step
+
+    def end_warmups(self, min_records: int) -> Step:
+        """End each warm-up that has at least so many records."""
+        step = Step(groups=set(self.groups))
         for group in self.groups.values():
-            group.end_priming()
-        self.touched.update(self.groups)
+            if len(group.warmup) >= min_records:
+                group.end_warmup(step, 0)
+        return self._counted(step)
 
-    def finish(self) -> list[Emitted]:
-        """The events that the end of the input causes."""
-        groups = (self.groups[name] for name in sorted(self.groups))
-        return [each for group in groups for each in self.settle(group, group.finish())]
+    def finish(self) -> Step:
+        """End the input: the warm-ups, and the slides that are under way."""
+        step = Step(groups=set(self.groups))
+        for row, name in enumerate(sorted(self.groups)):
+            self.groups[name].finish(step, row)
+        return self._counted(step)
 
-    def settle(self, group: Group, emitted: list[Emitted]) -> list[Emitted]:
-        """A group's events as they go out: with its name, muted or cooled down, and counted."""
-        self.touched.add(group.name)
-        counts, noise, with_default_formats = self.counts, group.noise, []
-        grouped, holds_back = self.config.window.grouped, self.config.holds_back
-        for each in emitted:
-            event = each.event
-            if grouped:
-                each = each._replace(event=(event := replace(event, group=group.name)))
-            if isinstance(event, Alert):
-                why = holds_back and noise.reason_against(
-                    event.detector, each.stream_time, each.entity, event.record
-                )
-                if why:
-                    each = each._replace(event=Suppressed(why, event))
-                    counts.suppressed += 1
-                else:
-                    if self.config.sinks:
-                        each = each._replace(resolution=group.clock.resolution_at(each.stream_time))
-                    group.alerts += 1
-                    counts.alerts += 1
-                    counts.lof_alerts += event.detector == "lof"
-            elif isinstance(event, Audit):
-                self.last_audit = event
-                counts.audits += 1
-                counts.audit_mismatches += bool(event.disagreements)
-            with_default_formats.append(each)
-        return with_default_formats
+    def complete(self, job: Job, outcome: Outcome) -> Step:
+        """Take in what a job's `work` returned."""
+        step = Step(groups={job.context.group})
+        self.groups[job.context.group].complete(step, job, outcome)
+        return self._counted(step)
+
+    def run_jobs(self, step: Step) -> Step:
+        """Do a step's jobs now. The result has their events too, each in its place."""
+        jobs, step.jobs = step.jobs, []
+        for job in jobs:
+            step.extend(self.complete(job, job.work(job, None)))
+        step.events.sort(key=attrgetter("order"))
+        return step
 
     def summary(self) -> Summary:
         groups = self.groups.values()
-        judgings = [group.judging for group in groups if group.judging]
+        windows = [group.window for group in groups if group.window]
         each = {name: self.groups[name].summary() for name in sorted(self.groups)}
         only = next(iter(each.values())) if len(each) == 1 else GroupSummary(0, 0, None, {})
         return Summary(
-            *astuple(self.counts),
+            **asdict(self.counts),
             late=sum(group.clock.late for group in groups),
             ahead=sum(group.clock.ahead for group in groups),
-            unjudged=sum(judging.distance.unjudged for judging in judgings if judging.distance),
+            unjudged=int(sum(window.figures().get("unjudged", 0) for window in windows)),
             clock_returns=sum(group.clock_returns for group in groups),
-            window_capped=any(judging.capped for judging in judgings),
+            window_capped=any(window.capped for window in windows),
             radius=only.radius,
             scales=only.scales,
             groups=each if self.config.window.grouped else None,
         )
 
-    def _take_in(self, batch: Batch, counts: Totals) -> tuple[Batch, Ints]:
-        """The batch with keys and masks, and its rows to judge. No card number gets past this."""
-        batch = with_keys(batch, self._keyed_fields, self._secret)
-        return self.masker.mask(batch), self.admission.admit(batch, counts)
+    def _deal_out(
+        self, step: Step, batch: Batch, counts: Totals, *, is_history: bool
+    ) -> list[Rejected]:
+        """Give each group its records, and return those for which there is no group."""
+        batch, turned_away = with_keys(batch, self._keyed_fields, self._secret), []
+        admitted = self._admission.admit(step, batch, counts)
+        batch = self.masker.mask(Batch(batch.columns, batch.origins))  # no card gets past this
+        for name, rows in self._by_group(batch, admitted):
+            if name not in self.groups and len(self.groups) >= self.config.window.max_groups:
+                turned_away += self._turn_away(step, batch, name, rows)
+                continue
+            group = self._group(step, name)
+            own = batch if len(rows) == len(batch) else batch.take(rows)
+            group.process(step, own, rows, is_history=is_history)
+            counts.accepted, self._now = counts.accepted + len(rows), group.clock.now or 0
+        return turned_away
+
+    def _group(self, step: Step, name: str) -> Group:
+        step.groups.add(name)
+        if name not in self.groups:
+            self.groups[name] = Group(self.config, self._kinds, name, self._secret)
+        return self.groups[name]
+
+    def _counted(self, step: Step) -> Step:
+        counts = self.counts
+        step.events.sort(key=attrgetter("order"))
+        for event in map(attrgetter("event"), step.events):
+            if isinstance(event, Alert):
+                counts.alerts += 1
+                counts.by_detector[event.detector] += 1
+            elif isinstance(event, Suppressed):
+                counts.suppressed += 1
+            elif isinstance(event, Audit):
+                counts.audits += 1
+                counts.audit_mismatches += bool(event.disagreements)
+        return step
 
     def _by_group(self, batch: Batch, rows: Ints) -> Iterator[tuple[str, Ints]]:
         """Groups come in the order of their first rows."""
@@ -170,23 +175,18 @@ class Pipeline:
         names = pc.utf8_trim_whitespace(batch.texts(by).take(rows).fill_null(""))
         return _runs(pc.utf8_slice_codeunits(names, 0, _MAX_GROUP_NAME), rows)
 
-    def _count_run_of_rejects(
-        self, rows: int, rejected: list[Rejected], turned_away: list[int]
-    ) -> None:
-        refused = set(turned_away)
+    def _count_run_of_rejects(self, rows: int, rejected: list[Rejected], refused: set[int]) -> None:
         last_valid = next((row for row in reversed(range(rows)) if row not in refused), -1)
         run = sum(row.before_row > last_valid for row in rejected)
-        self.rejects_in_a_row = run + self.rejects_in_a_row * (last_valid < 0)
+        self.rejects_in_a_row = run if last_valid >= 0 else self.rejects_in_a_row + run
 
-    def _has_room_for(self, name: str) -> bool:
-        return name in self.groups or len(self.groups) < self.config.window.max_groups
-
-    def _turned_away(self, batch: Batch, name: str, rows: Ints) -> list[Rejected]:
-        window = self.config.window
-        reason = f"the group {quote(name)} is past the limit of {window.max_groups:,} groups"
+    def _turn_away(self, step: Step, batch: Batch, name: str, rows: Ints) -> list[Rejected]:
+        limit = self.config.window.max_groups
+        reason = f"the group {quote(name)} is past the limit of {limit:,} groups"
         if not self._told_full:
             self._told_full = True
-            log.error("%s, so its records are rejected; raise window.max_groups", reason)
+            text = f"{reason}, so its records are rejected; raise window.max_groups"
+            step.notices.append(Notice(logging.ERROR, text))
         origins, positions = (batch.columns[key].to_numpy()[rows] for key in ("origin", "position"))
         places = zip(origins.tolist(), positions.tolist(), rows.tolist(), strict=True)
         return [
@@ -196,18 +196,9 @@ class Pipeline:
 
 
 def _runs(values: pa.Array, rows: Ints) -> Iterable[tuple[Any, Ints]]:
+    """Each distinct value, with the rows that have it."""
     coded = values.dictionary_encode()
     codes = coded.indices.to_numpy()
     order = np.argsort(codes.astype(np.min_scalar_type(len(coded.dictionary))), kind="stable")
     runs = np.split(rows[order], np.bincount(codes).cumsum()[:-1])
     return zip(coded.dictionary.to_pylist(), runs, strict=True)
-
-
-def _by_row(emitted: list[Emitted], rows: Ints, first: int) -> list[Emitted]:
-    """With rows of the batch in place of the group's record numbers, which begin at `first`."""
-    row_of = rows.take([each.order - first for each in emitted], mode="clip").tolist()
-    return [Emitted(row, *each[1:]) for row, each in zip(row_of, emitted, strict=True)]
-
-
-def _part(batch: Batch, rows: Ints) -> Batch:
-    return Batch(batch.columns, batch.origins) if len(rows) == len(batch) else batch.take(rows)

@@ -1,6 +1,5 @@
 """Runs made-up records through a config, so that no live record waits for a kernel to load."""
 
-import logging
 from collections.abc import Collection
 
 import numpy as np
@@ -32,11 +31,7 @@ def precompile(config: Config, kinds: Collection[str]) -> None:
         audit=config.audit and AuditSettings(),
         lof=config.lof and Lof(5),
     )
-    logging.disable(logging.WARNING)  # what happens here is no news
-    try:
-        pipeline = Pipeline(small, kinds)
-        for start in range(0, _RECORDS, 1000):
-            pipeline.process(batch.slice(start, min(start + 1000, _RECORDS)))
-        pipeline.finish()
-    finally:
-        logging.disable(logging.NOTSET)
+    pipeline = Pipeline(small, kinds)
+    for start in range(0, _RECORDS, 1000):
+        pipeline.run_jobs(pipeline.process(batch.slice(start, min(start + 1000, _RECORDS))))
+    pipeline.run_jobs(pipeline.finish())

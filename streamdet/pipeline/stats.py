@@ -1,10 +1,10 @@
-"""How a group stands, in plain values that another thread can read."""
+"""A group's progress, in plain values that another thread can read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from streamdet.config import schema as config
-from streamdet.core.events import Ranked, Window
+from streamdet.config import schema
+from streamdet.core.events import Window
 from streamdet.pipeline.group import Group
 
 
@@ -12,16 +12,15 @@ class GroupStats(NamedTuple):
     accepted: int
     alerts: int
     late: int
-    stream_time: float
+    stream_time: float  # in seconds
     entities: int
     waiting: int
     warmup_target: int
-    judging: bool = False
-    size: int = 0
-    drift: tuple[float, ...] = ()
-    slide: Window | None = None
-    top: tuple[Ranked, ...] = ()
-    lof_pruned: float = 0
+    judging: bool
+    size: int
+    drift: Mapping[str, float]
+    slide: Window | None
+    figures: Mapping[str, float]  # the detectors' own
 
     @property
     def warmup(self) -> float:
@@ -29,29 +28,25 @@ class GroupStats(NamedTuple):
 
 
 def stats_of(group: Group) -> GroupStats:
-    standing = GroupStats(
+    window = group.window
+    start, end = (window.range.start, window.range.end) if window else (0, 0)
+    return GroupStats(
         accepted=group.arrived,
         alerts=group.alerts,
         late=group.clock.late,
         stream_time=(group.clock.now or 0) / 1e6,
         entities=len(group.extractor.history),
-        waiting=group.arrived,
+        waiting=group.arrived - end,
         warmup_target=group.warmup.target,
-    )
-    if not (judging := group.judging):
-        return standing
-    return standing._replace(
-        judging=True,
-        waiting=group.arrived - judging.extent.end,
-        size=judging.extent.end - judging.extent.start,
-        drift=tuple(judging.drift.factors.values()),
-        slide=judging.survey.last,
-        top=tuple(judging.lof.top) if judging.lof else (),
-        lof_pruned=judging.lof.pruned if judging.lof else 0,
+        judging=window is not None,
+        size=end - start,
+        drift=dict(window.drift.factors) if window else {},
+        slide=window.last_event if window else None,
+        figures=window.figures() if window else {},
     )
 
 
-def stage_of(groups: Collection[GroupStats], window: config.Window) -> str:
+def stage_of(groups: Collection[GroupStats], window: schema.Window) -> str:
     warming = [group for group in groups if not group.judging]
     if len(groups) > 1:
         return f"judging in {len(groups) - len(warming):,} of {len(groups):,} groups"

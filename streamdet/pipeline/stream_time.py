@@ -16,6 +16,8 @@ _NEVER = np.iinfo(np.int64).max
 
 
 class StreamClock:
+    """Owns one group's stream time."""
+
     def __init__(self, max_jump: int) -> None:
         self.max_jump = max_jump
         self.state = np.array([_UNSET, 0, 0, 0, 0, 0, *[_NEVER] * len(_UNITS)])
@@ -34,12 +36,12 @@ class StreamClock:
         """How many were too far ahead to move it."""
         return int(self.state[_AHEAD])
 
-    def resolution_at(self, stream_time: int) -> int:
-        """The largest of a day, hour, minute or second that divides all stream times up to it."""
-        for unit, finer_from in zip(_UNITS, self.state[_FINER_FROM:].tolist(), strict=True):
-            if stream_time < finer_from and not stream_time % unit and self.now is not None:
-                return unit
-        return 0
+    def resolutions(self, times: Ints) -> Ints:
+        """For each, the largest of a day, hour, minute and second that divides all until then."""
+        units = np.array(_UNITS if self.now is not None else [0] * len(_UNITS))
+        divides = (times[:, None] < self.state[_FINER_FROM:]) & (times[:, None] % _UNITS == 0)
+        coarsest: Ints = (units * divides).max(axis=1)
+        return coarsest
 
     def advance(self, times: Ints) -> Ints:
         """The stream time at which each record enters.

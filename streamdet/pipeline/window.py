@@ -1,279 +1,237 @@
 """A group's window and detectors, from the end of its warm-up on."""
 
 import logging
-from collections.abc import Callable, Collection
-from operator import itemgetter
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from streamdet.alerts.builder import Explainer
-from streamdet.config.schema import Config
+from streamdet.alerts.builder import Findings
+from streamdet.alerts.text import iso_time
 from streamdet.config.units import Span
-from streamdet.core.arrays import Floats, Ints
-from streamdet.core.batch import Batch
-from streamdet.core.events import Emitted, Window
-from streamdet.core.records import RecentRecords
+from streamdet.core.arrays import Ints
+from streamdet.core.events import Emitted, Event, Notice, Window
+from streamdet.core.records import Records
 from streamdet.core.window_range import WindowRange
-from streamdet.detectors.audit import Auditor, Claim
-from streamdet.detectors.distance import DistanceDetector
-from streamdet.detectors.lof import LofDetector, Slide
-from streamdet.detectors.window_summary import Survey
-from streamdet.distance.grid import SlidingGrid
-from streamdet.distance.nearest import SQUARE
-from streamdet.features.extractor import Extractor
-from streamdet.pipeline.chores import catch_up
+from streamdet.detectors.base import Context, Detector, Job, Outcome, Slide
+from streamdet.detectors.registry import enabled
+from streamdet.features.calibration import Calibration
 from streamdet.pipeline.drift import BLOCK, DriftWatch
 from streamdet.pipeline.slides import Slides, limits_of
-
-log = logging.getLogger(__name__)
-
-
-# Takes flagged records, their stamps and their squared distances to the M-th nearest.
-Divert = Callable[[Batch, Ints, Floats], None]
+from streamdet.pipeline.step import DRIFT, PHASES, SLIDE_AFTER, SLIDE_BEFORE, Step
 
 
-class SavedJudging(Struct):
-    radius: float | None
-    first: int  # the oldest record that is needed
-    start: int
-    end: int
-    lof_start: int | None
-    lof_waiting: list[Slide]
-    lof_alerted: list[int]
-    evaluated_arrivals: int
-    evaluated_end: int
-    drift: dict[str, float]
-    drifting: list[str]
-    last_slide: Window | None
+class WindowState(Struct):
+    """What a restart needs besides the records. The plain integers are record numbers."""
+
+    calibration: Calibration
+    first: int = 0  # the oldest record that is needed
+    start: int = 0
+    end: int = 0
+    undelayed_start: int | None = 0  # None while no detector ignores the delay
+    evaluated_arrivals: int = 0
+    evaluated_end: int = 0
+    waiting: list[tuple[str, Slide]] = []  # for a job of the detector named
+    drift: dict[str, float] = {}
+    drifting: list[str] = []
+    last_event: Window | None = None
 
 
-class Judging:
+class DetectionWindow:
+    """Owns the window's range, its slides and its detectors, and hands them the records."""
+
     def __init__(
         self,
-        config: Config,
+        context: Context,
         kinds: Collection[str],
-        extractor: Extractor,
-        radius: float | None,
-        first: int = 0,
+        state: WindowState,
+        detector_states: Mapping[str, Any],
     ) -> None:
-        """Surveys and drift are worked out only if they are among the `kinds` of event wanted.
-
-        `first` is the number of the first record that it will be given.
-        """
-        self._config, self._kinds, self._extractor = config, kinds, extractor
-        self.extent = WindowRange(limits_of(config.window, config.delay), first)
-        self.lof_extent = WindowRange(limits_of(config.window, Span()), first)  # LOF has no delay
-        self.radius, self._first = radius, first
-        self.distance = self.lof = self.auditor = None
-        if config.distance and radius:
-            self.distance = DistanceDetector(config.distance, radius, len(config.features), first)
-            if config.audit:
-                self.auditor = Auditor(config, config.audit, first)
-        if config.lof:
-            self.lof = LofDetector(config, config.lof, extractor, first)
-        self.slides = Slides(config.window.slide_span)
-        self.drift = DriftWatch(config.features, extractor.learnt, bool(config.fields.time))
-        self.capped = False
-        self.deferred = False  # whether someone else does the chores
-        self.stream_time = 0  # of the newest record
-        self.first_live = 0  # earlier records are history, and raise no alerts
-        self.divert: Divert | None = None  # in place of distance alerts, for `tune`
-        self._lof_alerted: list[int] = []  # kept while LOF is off, so that none alerts again
-        self._recent = RecentRecords(config.fields.id, first)
-        self._explainer = Explainer(config, self._recent, extractor.learnt)
-        self.survey = Survey(
-            self.distance.grid if self.distance else None, self._recent, config.digest
-        )
+        """`context.recent` has the records from `state.first` on, or none before the warm-up's."""
+        config = context.config
+        self.context, self._kinds, self._digest = context, kinds, config.digest
+        self.range = WindowRange(limits_of(config.window, config.delay), state.first)
+        self._undelayed = WindowRange(limits_of(config.window, Span()), state.first)
+        every = config.window.slide_span
+        self._slides = Slides(every, state.evaluated_arrivals, state.evaluated_end)
+        self.drift = DriftWatch(state.drift, state.drifting)
+        self.last_event, self.capped = state.last_event, False
+        self._first, self._now, self._waiting = state.first, 0, list(state.waiting)
+        if context.recent.end:
+            self._resume(context.recent.between(state.first, context.recent.end), state)
+        self._idle_states = dict(detector_states)  # so that one turned on again repeats no alert
+        self.detectors = {
+            kind.name: self._build(kind, self._idle_states.pop(kind.name, None))
+            for kind in enabled(config)
+        }
+        self._has_undelayed = any(each.ignores_delay for each in self.detectors.values())
 
     @property
-    def oldest_needed(self) -> int:
-        """The first record that a restart needs."""
-        waiting = [self.lof.waiting[0].start] if self.lof and self.lof.waiting else []
-        block = max(self.extent.arrived // BLOCK * BLOCK, self._first)
-        return min(self.extent.start, block, *waiting)
+    def _oldest_needed(self) -> int:
+        """The start of the window, or of the block that drift is measured on if that is older."""
+        return min(self.range.start, max(self.range.arrived // BLOCK * BLOCK, self._first))
 
-    def begin(self, batch: Batch, stream_times: Ints, values: Floats) -> list[Emitted]:
-        """Judge the warm-up as one window, even where it is longer than the one that follows."""
-        points, emitted = self._take_in(batch, values), []
-        self.stream_time = int(stream_times[-1])
-        self.drift.resume(len(batch), values)
-        for extent in (self.extent, self.lof_extent):
-            extent.advance(len(batch), stream_times.astype(np.float64), delayed=False)
-        if self.distance and self._config.distance:
-            together = DistanceDetector.over(
-                self._config.distance, self.distance.grid.radius, points
-            )
-            together.judge_together()
-            emitted = self._alerts(together, 0, stream_times, values)
-            self.distance.unjudged = together.unjudged
-            self.distance.grid.move(self.extent.start, self.extent.end)
-        emitted += self._slide(len(batch), self.extent.start, self.extent.end, 0)
-        return [event._replace(order=len(batch) - 1) for event in emitted]
-
-    def save(self) -> SavedJudging:
-        return SavedJudging(
-            radius=self.radius,
-            first=self.oldest_needed,
-            start=self.extent.start,
-            end=self.extent.end,
-            lof_start=self.lof_extent.start if self.lof else None,
-            lof_waiting=list(self.lof.waiting) if self.lof else [],
-            lof_alerted=self.lof.alerted if self.lof else self._lof_alerted,
-            evaluated_arrivals=self.slides.evaluated_arrivals,
-            evaluated_end=self.slides.evaluated_end,
+    def state(self) -> WindowState:
+        waiting = (slide.undelayed_start for _, slide in self._waiting[:1])
+        return WindowState(
+            calibration=self.context.calibration,
+            first=min([self._oldest_needed, *waiting]),
+            start=self.range.start,
+            end=self.range.end,
+            undelayed_start=self._undelayed.start if self._has_undelayed else None,
+            evaluated_arrivals=self._slides.evaluated_arrivals,
+            evaluated_end=self._slides.evaluated_end,
+            waiting=list(self._waiting),
             drift=self.drift.factors,
             drifting=self.drift.drifting,
-            last_slide=self.survey.last,
+            last_event=self.last_event,
         )
 
-    def resume(
-        self, saved: SavedJudging, batch: Batch, stream_times: Ints, values: Floats
-    ) -> list[Emitted]:
-        """Take back the stored records. Returns any slides that waited for a LOF now off."""
-        self._take_in(batch, values)
-        self.stream_time, moments = int(stream_times[-1]), stream_times.astype(np.float64)
-        self.extent.restore(moments, saved.start, saved.end)
-        if saved.lof_start is None:  # LOF was off
-            self.lof_extent.advance(len(batch), moments)
-        else:
-            self.lof_extent.restore(moments, saved.lof_start, self.extent.arrived)
-        self.drift.resume(self.extent.arrived, values)
-        self.drift.factors, self.drift.drifting = saved.drift, saved.drifting
-        self.slides.note(saved.evaluated_arrivals, saved.evaluated_end)
-        self.survey.last, self._lof_alerted = saved.last_slide, saved.lof_alerted
-        if self.distance:
-            self.distance.grid.move(saved.start, saved.end)
-        if not self.lof:
-            return [Emitted(s.cause, s.stream_time, s.event) for s in saved.lof_waiting if s.event]
-        self.lof.alerted = saved.lof_alerted
-        for slide in saved.lof_waiting:
-            self.lof.request(slide)
-        return []
+    def detector_states(self) -> dict[str, Any]:
+        return self._idle_states | {name: each.state for name, each in self.detectors.items()}
 
-    def judge(self, batch: Batch, stream_times: Ints, values: Floats) -> list[Emitted]:
-        self._rebuild_if_distrusted()
-        first, sliding = self.extent.arrived, self.lof or self.auditor or "window" in self._kinds
-        window = self.extent.start, self.extent.end, self.lof_extent.start
-        self._take_in(batch, values)
-        ranges = self.extent.advance(len(batch), stream_times.astype(np.float64))
-        self._note_cap(ranges)
-        starts = lof_starts = ranges[:, 0].copy()
-        if self.lof:
-            lof_starts = self.lof_extent.advance(len(batch), stream_times.astype(np.float64))[
-                :, 0
-            ].copy()
-        row, placed = 0, []
-        while row < len(batch):
-            due = None
-            if sliding:
-                lof_ahead = lof_starts[row:] if self.lof else None
-                due = self.slides.next_in(
-                    first + row, starts[row:], lof_ahead, stream_times[row:], self.stream_time
-                )
-            stop = len(batch) if due is None else row + due
-            if stop > row:
-                if self.distance:
-                    self.distance.judge(first + row, ranges[row:stop])
-                row, self.stream_time = stop, int(stream_times[stop - 1])
-                window = int(starts[row - 1]), int(ranges[row - 1, 1]), int(lof_starts[row - 1])
+    def figures(self) -> dict[str, float]:
+        return {name: n for each in self.detectors.values() for name, n in each.figures.items()}
+
+    def resubmit(self, step: Step) -> None:
+        """Ask again for the jobs that a restart cut short."""
+        waiting, self._waiting = self._waiting, []
+        for name, slide in waiting:
+            self._submit(step, slide, filter(None, [self.detectors.get(name)]))
+        if dropped := [name for name, _ in waiting if name not in self.detectors]:
+            text = f"[{dropped[0]}] was turned off with {len(dropped)} slides not yet scored"
+            step.notices.append(Notice(logging.WARNING, text))
+
+    def begin(self, step: Step, records: Records, row: int, first_live: int) -> list[Findings]:
+        """Judge the warm-up as one window, even where it is longer than the one that follows."""
+        self.context.recent.append(records)
+        for each in (self.range, self._undelayed):
+            each.advance(len(records), records.stream_times.astype(np.float64), delayed=False)
+        found = list(self._judge(step, records, np.tile([0, len(records)], (len(records), 1))))
+        ends = self.range.start, self.range.end, 0, len(records)
+        self._slide(step, ends, first_live, row * PHASES + SLIDE_AFTER)
+        return found
+
+    def add(self, step: Step, records: Records, rows: Ints, first_live: int) -> list[Findings]:
+        """Judge arrivals, and slide among them. `rows` are theirs in the pipeline's batch."""
+        first, times = records.first, records.stream_times
+        before: tuple[int, ...] = self.range.start, self.range.end, self._undelayed.start
+        self.context.recent.drop_before(self._oldest_needed)
+        self.context.recent.append(records)
+        ranges = self.range.advance(len(records), times.astype(np.float64))
+        self._note_cap(step, ranges)
+        starts = undelayed = ranges[:, 0].copy()
+        if self._has_undelayed:
+            undelayed = self._undelayed.advance(len(records), times.astype(np.float64))[:, 0].copy()
+        sliding = "window" in self._kinds or any(d.wants_slides for d in self.detectors.values())
+        done, found = 0, defaultdict[str, list[Findings]](list)
+        while done < len(records):
+            ahead = starts[done:], undelayed[done:], times[done:]
+            due = self._slides.next_in(first + done, *ahead, self._now) if sliding else None
+            stop = len(records) if due is None else done + due
+            if stop > done:
+                part = records.between(first + done, first + stop)
+                for each in self._judge(step, part, ranges[done:stop]):
+                    found[each.detector].append(each)
+                done, before = stop, (*ranges[stop - 1].tolist(), int(undelayed[stop - 1]))
             if due is not None:
-                placed += [
-                    (first + row - 0.5, event) for event in self._slide(first + row, *window)
-                ]
-        others = self._alerts(self.distance, first, stream_times, values) if self.distance else []
+                # A slide follows the record that completes its count, and precedes any other cause.
+                follows = done > 0 and self._slides.completes_count(first + done)
+                order = rows[done - follows] * PHASES + (SLIDE_AFTER if follows else SLIDE_BEFORE)
+                self._slide(step, (*before, first + done), first_live, int(order))
         if "drift" in self._kinds:
-            others += self.drift.add(first, values, stream_times)
-        placed += [(event.order, event) for event in others]
-        return [event for _, event in sorted(placed, key=itemgetter(0))]
+            self._measure_drift(step, records, rows)
+        return [Findings.join(parts) for parts in found.values()]
 
-    def finish(self) -> list[Emitted]:
-        extent = self.extent
-        if self.slides.evaluated_arrivals == extent.arrived:
-            return []
-        self._rebuild_if_distrusted()
-        return self._slide(extent.arrived, extent.start, extent.end, self.lof_extent.start)
+    def finish(self, step: Step, row: int, first_live: int) -> None:
+        """Evaluate the records that have come since the last slide."""
+        if self._slides.evaluated_arrivals < self.range.arrived:
+            ends = self.range.start, self.range.end, self._undelayed.start, self.range.arrived
+            self._slide(step, ends, first_live, row * PHASES + SLIDE_AFTER)
+
+    def complete(self, step: Step, job: Job, outcome: Outcome) -> None:
+        detector, slide = self.detectors[job.detector], job.slide
+        if not job.optional:
+            self._waiting.remove((job.detector, slide))
+        detector.complete(outcome)
+        if outcome.is_corrupt:
+            self.detectors[job.detector] = self._build(type(detector), detector.state)
+        step.notices += outcome.notices
+        for event in outcome.events:
+            self._emit(step, slide.order + job.optional, slide.stream_time, event)
 
     def lower_times(self, latest: int) -> None:
-        self.stream_time = min(self.stream_time, latest)
-        self.extent.lower_times(latest)
-        self.lof_extent.lower_times(latest)
+        """Stream time has gone back to `latest`."""
+        self._now = min(self._now, latest)
+        self.range.lower_times(latest)
+        self._undelayed.lower_times(latest)
 
-    def _take_in(self, batch: Batch, values: Floats) -> Floats:
-        points = self._extractor.points(values)
-        self._recent.append(batch, self.extent.start)
-        if self.distance:
-            self.distance.grid.append(points)
-        if self.auditor:
-            self.auditor.add(points, self.extent.start)
-        if self.lof:
-            self.lof.add(batch, values)
-        return points
+    def _resume(self, records: Records, state: WindowState) -> None:
+        self._now, times = int(records.stream_times[-1]), records.stream_times.astype(np.float64)
+        self.range.restore(times, state.start, state.end)
+        if state.undelayed_start is None:
+            self._undelayed.advance(len(records), times)
+        else:
+            self._undelayed.restore(times, state.undelayed_start, records.end)
 
-    def _alerts(
-        self, detector: DistanceDetector, first: int, stream_times: Ints, values: Floats
-    ) -> list[Emitted]:
-        if not (found := detector.flagged()):
-            return []
-        rows = found.numbers - first
-        if self.divert:
-            self.divert(
-                self._recent.take(found.numbers), stream_times[rows], found.reach[:, SQUARE]
-            )
-            return []
-        alerts = self._explainer.alerts(detector.findings(found), values[rows])
-        return [
-            Emitted(number, stream_time, *alert)
-            for number, stream_time, alert in zip(
-                found.numbers.tolist(), stream_times[rows].tolist(), alerts, strict=True
-            )
-            if number >= self.first_live
-        ]
+    def _build(self, kind: type[Detector], state: Any) -> Detector:
+        own = self._undelayed if kind.ignores_delay else self.range
+        return kind(self.context, range(own.start, own.end), state)
 
-    def _slide(self, arrivals: int, start: int, end: int, lof_start: int) -> list[Emitted]:
-        self.slides.note(arrivals, end)
-        event, now = None, self.stream_time if self._config.fields.time else None
+    def _judge(self, step: Step, records: Records, ranges: Ints) -> Iterable[Findings]:
+        self._now = int(records.stream_times[-1])
+        for detector in self.detectors.values():
+            outcome = detector.add(records, ranges)
+            step.notices += outcome.notices
+            if outcome.findings:
+                yield outcome.findings
+
+    def _slide(self, step: Step, ends: tuple[int, ...], first_live: int, order: int) -> None:
+        start, end, undelayed_start, arrivals = ends
+        self._slides.note(arrivals, end)
+        slide = Slide(start, end, undelayed_start, arrivals, self._now, first_live, order, None)
         if "window" in self._kinds:
-            event = self.survey.slide(arrivals, start, end, now)
-        # A slide follows the record that completes its count, and precedes any other cause.
-        cause = arrivals - self.slides.completes_count(arrivals)
-        if self.lof:
-            self.lof.request(
-                Slide(lof_start, arrivals, cause, self.stream_time, self.first_live, event)
-            )
-        if self.auditor and self.distance and self.auditor.is_due(arrivals, self.stream_time):
-            grid = self.distance.grid
-            claim = Claim(
-                cause,
-                self.stream_time,
-                arrivals,
-                start,
-                grid.outliers(),
-                event.cells if event else None,
-            )
-            self.auditor.request(claim, end, grid, self._recent)
-        emitted = [Emitted(cause, self.stream_time, event)] if event and not self.lof else []
-        return emitted if self.deferred else emitted + self.do_chores()
+            time = iso_time(self._now) if self.context.config.fields.time else None
+            size, waiting = end - start, arrivals - end
+            event = Window(time, arrivals, size, waiting, None, None, 0, [], [], [], self._digest)
+            for detector in self.detectors.values():
+                event = detector.describe(slide, event)
+            slide = replace(slide, event=event)
+        self._submit(step, slide, self.detectors.values())
 
-    def do_chores(self) -> list[Emitted]:
-        return [each for chore in (self.lof, self.auditor) if chore for each in catch_up(chore)]
+    def _submit(self, step: Step, slide: Slide, detectors: Iterable[Detector]) -> None:
+        for detector in detectors:
+            if job := detector.slide(slide):
+                step.jobs.append(job)
+                if not job.optional:
+                    self._waiting.append((job.detector, slide))
+                    slide = replace(slide, event=None)
+        if slide.event:
+            self._emit(step, slide.order, slide.stream_time, slide.event)
 
-    def _rebuild_if_distrusted(self) -> None:
-        if self.auditor and self.auditor.distrusted and self.distance:
-            start, old = self.extent.start, self.distance.grid
-            grid = SlidingGrid(old.radius, old.threshold, old.dimensions, start)
-            grid.append(self.auditor.points(start, self.extent.arrived))
-            grid.move(start, self.extent.end)
-            self.survey.follow(grid)
-            self.distance.grid, self.auditor.distrusted = grid, False
+    def _emit(self, step: Step, order: int, stream_time: int, event: Event) -> None:
+        if self.context.config.window.grouped:
+            event = replace(event, group=self.context.group)
+        if isinstance(event, Window):
+            self.last_event = replace(event, entered=[], left=[])
+        step.events.append(Emitted(order, stream_time, event))
 
-    def _note_cap(self, ranges: Ints) -> None:
-        limits = self.extent.limits
+    def _measure_drift(self, step: Step, records: Records, rows: Ints) -> None:
+        config, _, calibration, recent = self.context
+        for end in range((records.first // BLOCK + 1) * BLOCK, records.end + 1, BLOCK):
+            if end - BLOCK >= self._first:  # after `relearn`, a block may lack its start
+                block, row = recent.between(end - BLOCK, end), int(rows[end - 1 - records.first])
+                for event in self.drift.measure(config, calibration, block):
+                    self._emit(step, row * PHASES + DRIFT, int(block.stream_times[-1]), event)
+
+    def _note_cap(self, step: Step, ranges: Ints) -> None:
+        limits = self.range.limits
         if limits.duration and not self.capped:
             self.capped = bool((ranges[:, 1] - ranges[:, 0] == limits.max_records).any())
             if self.capped:
-                log.warning(
-                    "the window reached window.max_records (%s), so it spans less than "
-                    "window.length",
-                    f"{limits.max_records:,}",
-                )
+                cause = f"the window reached window.max_records ({limits.max_records:,})"
+                text = f"{cause}, so it spans less than window.length"
+                step.notices.append(Notice(logging.WARNING, text))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from streamdet.storage.journal import Entry
 
-Mark = dict[str, Any]  # what an outlet must remember between sends, as JSON
+Mark = dict[str, Any]  # what a sink must remember between sends, as JSON
 
 
 class SendError(Exception):

@@ -1,7 +1,9 @@
 """Sinks for a replay, which takes events as they come and keeps no journal."""
 
 import logging
+import time
 from collections.abc import Collection, Sequence
+from itertools import batched
 from typing import Protocol
 
 import msgspec
@@ -13,6 +15,8 @@ from streamdet.sinks.factory import open_sink
 from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Allowance, Rate, fold, storm_entries
 from streamdet.storage.journal import Entry, entries_of
+
+_ENCODER = msgspec.json.Encoder()
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +37,11 @@ class Writable(Protocol):
 
 class JsonLines:
     def __init__(self, file: Writable, kinds: Collection[str]) -> None:
-        self.kinds = kinds
-        self._file = file
-        self._encoder = msgspec.json.Encoder()
+        self.kinds, self._file = kinds, file
 
     def write(self, emitted: Sequence[Emitted]) -> None:
-        self._file.write(self._encoder.encode_lines([each.event for each in emitted]))
+        for part in batched(emitted, 10_000, strict=False):  # a bad file has millions of rejects
+            self._file.write(_ENCODER.encode_lines(each.event for each in part))
         self._file.flush()
 
 
@@ -53,7 +56,7 @@ class Configured:
         self._used, self._timed = Allowance(), timed
 
     def write(self, emitted: Sequence[Emitted]) -> None:
-        entries = entries_of(emitted, self._entity, self._timed)
+        entries = entries_of(emitted, self._entity, None if self._timed else time.time())
         sending, self._used = fold(entries, self._rate, self._used)
         self._send(sending)
 

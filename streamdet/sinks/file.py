@@ -44,9 +44,8 @@ class FileSink(Sink):
                 found = max((_lines_found(entries[done:], each) for each in rotated), default=0)
                 start = -1 if found else start
             self._returned = None
-            if not (0 <= start <= size and data.startswith(written)) or not (
-                written or is_same_file
-            ):
+            goes_on = 0 <= start <= size and data.startswith(written) and (written or is_same_file)
+            if not goes_on:
                 done += found
                 if size and os.pread(descriptor, 1, size - 1) != b"\n":
                     size += os.write(descriptor, b"\n")

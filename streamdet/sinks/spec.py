@@ -22,11 +22,7 @@ class SinkConfig(Connection, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Names its cursor by where it writes, without a URL's secrets."""
-        target = (
-            self.path and os.path.abspath(self.path),
-            self.topic,
-            self.url,
-            self.bootstrap_servers,
-        )
+        """The name of its cursor: a hash of where it writes, which hides a URL's secrets."""
+        path = self.path and os.path.abspath(self.path)
+        target = (path, self.topic, self.url, self.bootstrap_servers)
         return f"{self.type}:{hashlib.sha256(repr(target).encode()).hexdigest()[:16]}"

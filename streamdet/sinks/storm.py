@@ -72,6 +72,5 @@ def _grown(storm: Storm | None, entry: Entry) -> Storm:
     if len(worst) < _ALERTS_CARRIED or alert.score > worst[-1].score:
         worst = [*worst, msgspec.json.decode(entry.body, type=Alert)]
         worst = heapq.nlargest(_ALERTS_CARRIED, worst, key=attrgetter("score"))
-    return replace(
-        storm, count=storm.count + 1, last_time=alert.time, last_id=alert.id, alerts=worst
-    )
+    count = storm.count + 1
+    return replace(storm, count=count, last_time=alert.time, last_id=alert.id, alerts=worst)

@@ -42,7 +42,7 @@ class WebhookSink(Sink):
         return Sent(mark, refused)
 
     def check(self) -> None:
-        """Only connects: a test event could page someone."""
+        """Connect, but send nothing: a test event could page someone."""
         url = urlsplit(self._url)
         port = url.port or (443 if url.scheme == "https" else 80)
         socket.create_connection((url.hostname, port), self._timeout).close()

@@ -29,7 +29,7 @@ class ColumnFormats:
 
     @property
     def settings(self) -> dict[str, str]:
-        """The keys of `[fields]` that spare a live source from finding it out."""
+        """These formats as keys of `[fields]`, for a live source."""
         keys = {
             "time_format": self.time_format,
             "decimal": next(iter(self.decimals.values())) or ".",

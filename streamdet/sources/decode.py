@@ -44,7 +44,7 @@ def decode(
                 faults.setdefault(row, f"{name} {fault}")
 
     def reject_cards(name: str, large: Bools) -> None:
-        """Columns that have shifted can put one where it would be shown as a number."""
+        """Reject rows with a card number in this column, as after columns have shifted."""
         if schema.mask and large.any():
             texts = as_text(rows.columns[name].filter(large))
             large[large] = np.asarray(pc.not_equal(texts, mask_field(texts, "")))
@@ -62,7 +62,7 @@ def decode(
             reject_cards(schema.time, times >= _YEAR_2065)
     for name, decimal in formats.decimals.items():
         columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
-        hint = " in plain form (fields.decimal)" * (decimal == "plain")
+        hint = " in plain form (fields.decimal)" if decimal == "plain" else ""
         bad = ~np.isfinite(numbers)
         if name in schema.optional and bad.any():
             blank = pc.match_substring_regex(

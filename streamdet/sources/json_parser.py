@@ -103,7 +103,7 @@ class JsonParser:
 
 
 def _check_depth(message: bytes) -> None:
-    """The decoder's own limit is the size of the thread's stack, which varies."""
+    """Raise if a message nests too deep. The decoder's own limit varies with the stack."""
     if len(message) > _MAX_DEPTH and message.count(b"[") + message.count(b"{") > _MAX_DEPTH:
         steps = _DEPTH_STEPS[np.frombuffer(_STRING.sub(b"", message), np.uint8)]
         if steps.cumsum(dtype=np.int32).max(initial=0) > _MAX_DEPTH:

@@ -29,6 +29,6 @@ class LiveSource(Protocol):
         """What has arrived, after waiting at most about `seconds` for anything."""
 
     def committed(self) -> None:
-        """All that was polled is safely on disk."""
+        """Note that all that was polled is safely on disk."""
 
     def close(self) -> None: ...

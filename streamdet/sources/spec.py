@@ -19,7 +19,7 @@ class SourceConfig(Connection, frozen=True):
     shard: str | None = None
 
     def reads(self, partition: int) -> bool:
-        """Shard "2/3" has the partitions that leave 2 when divided by 3, and "3/3" is "0/3"."""
+        """Whether this shard has it: "2/3" has those with `partition % 3 == 2`; "3/3" is "0/3"."""
         parts = re.fullmatch(r"([0-9]{1,5})/([1-9][0-9]{0,4})", self.shard or "0/1")
         if not parts or int(parts[1]) > int(parts[2]):
             raise ConfigError(

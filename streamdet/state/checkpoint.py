@@ -1,89 +1,67 @@
-"""Saves a pipeline as it goes, and brings it back."""
+"""Saves what each step of a pipeline changed, and brings the pipeline back."""
 
-import logging
-from collections import deque
 from collections.abc import Collection
-from pathlib import Path
+from itertools import groupby
+from operator import itemgetter
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from streamdet.config.schema import Config
-from streamdet.core.events import Emitted
 from streamdet.pipeline.counts import Totals
-from streamdet.pipeline.group import Group
 from streamdet.pipeline.pipeline import Pipeline
+from streamdet.pipeline.step import Step
+from streamdet.state.folders import secret_of
 from streamdet.state.group_store import GroupStore, saved_groups
 from streamdet.storage.database import Database
-from streamdet.storage.pages import DamagedState
 from streamdet.storage.record_log import RecordLog
-from streamdet.storage.secret import load_secret
-
-log = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self.stores: dict[str, GroupStore] = {}
-        self.unfinished: list[tuple[Group, Emitted]] = []  # slides for a LOF that is now off
-        self._id_lengths: list[int] = []
+    """Owns all of a state folder but its events and its source and sink positions."""
+
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database, self._config = database, config
+        self._stores: dict[str, GroupStore] = {}
         self._ids = RecordLog(database, "ids")
-        self._ids_saved = database.load("ids").get("", 0)
+        self._ids_saved = database.load_one("ids", "") or 0
+        self._id_shapes = database.load_one("id_shapes", "") or []
 
-    def without_groups(
-        self, config: Config, kinds: Collection[str], *, deferred: bool = False
-    ) -> Pipeline:
-        """A pipeline with the stored counts and ids."""
-        key_file = Path(config.state.key_file or self.database.folder / "key")
-        pipeline = Pipeline(config, kinds, load_secret(self.database, key_file), deferred=deferred)
-        pipeline.counts = msgspec.convert(self.database.load("counts").get("", {}), Totals)
-        pipeline.on_group = self._follow
-        pipeline.masker.id_lengths[self.database.load_one("id_lengths", "") or []] = True
-        if config.dedupe and pipeline.admission.repeats:
-            for _, ids in self._ids.read(self._ids_saved - config.dedupe.last):
-                pipeline.admission.repeats.find(np.column_stack(ids.columns))
-            pipeline.admission.unsaved_ids = []
-        return pipeline
+    def restore(self, kinds: Collection[str]) -> tuple[Pipeline, Step]:
+        """Return the pipeline as it was last saved, and the work that it had left to do."""
+        database, config = self._database, self._config
+        pipeline = Pipeline(config, kinds, secret := secret_of(database, config))
+        pages = self._ids.read(self._ids_saved - config.dedupe.last) if config.dedupe else ()
+        saved = saved_groups(database).items()
+        return pipeline, pipeline.restore(
+            msgspec.convert(database.load_one("counts", "") or {}, Totals),
+            (np.column_stack(page.columns) for _, page in pages),
+            self._id_shapes,
+            ((name, self._store(name).load(each, secret)) for name, each in saved),
+        )
 
-    def restore(
-        self, config: Config, kinds: Collection[str], *, deferred: bool = False
-    ) -> Pipeline:
-        """The pipeline as it was last saved, under `config`."""
-        pipeline = self.without_groups(config, kinds, deferred=deferred)
-        for name, saved in saved_groups(self.database).items():
-            group = pipeline.group(name)
-            slides = self.stores[name].restore(saved)
-            self.unfinished += [(group, slide) for slide in slides]
-        return pipeline
+    def save(self, pipeline: Pipeline, step: Step) -> None:
+        """Call it inside a transaction, once for each step."""
+        database, by_name = self._database, itemgetter(0)
+        for name, runs in groupby(sorted(step.records, key=by_name), by_name):
+            self._store(name).append([records for _, records in runs])
+        for name, cooldowns in step.cooldowns:
+            database.save(f"cooldown:{name}", cooldowns)
+        for name in step.groups:
+            self._store(name).save(pipeline.groups[name])
+        database.save("counts", {"": pipeline.counts})
+        if (shapes := pipeline.masker.id_shapes()) != self._id_shapes:
+            database.save("id_shapes", {"": shapes})
+            self._id_shapes = shapes
+        if self._config.dedupe and step.ids:
+            low, high = np.concatenate(step.ids).T
+            self._ids.append(self._ids_saved, pa.record_batch({"key_low": low, "key_high": high}))
+            self._ids_saved += len(low)
+            self._ids.drop_before(self._ids_saved - self._config.dedupe.last)
+            database.save("ids", {"": self._ids_saved})
 
-    def save(self, pipeline: Pipeline) -> None:
-        """Inside a transaction."""
-        for name in pipeline.touched:
-            self.stores[name].save()
-        pipeline.touched.clear()
-        self.database.save("counts", {"": pipeline.counts})
-        if (lengths := np.flatnonzero(pipeline.masker.id_lengths).tolist()) != self._id_lengths:
-            self.database.save("id_lengths", {"": lengths})
-            self._id_lengths = lengths
-        unsaved, dedupe = pipeline.admission.unsaved_ids, pipeline.config.dedupe
-        if unsaved and dedupe:
-            keys = np.concatenate(unsaved)
-            unsaved.clear()
-            if len(keys):
-                ids = pa.record_batch({"key_low": keys[:, 0], "key_high": keys[:, 1]})
-                self._ids.append(self._ids_saved, ids)
-                self._ids_saved += len(keys)
-                self._ids.drop_before(self._ids_saved - dedupe.last)
-                self.database.save("ids", {"": self._ids_saved})
-
-    def drop_damaged_ids(self) -> None:
-        try:
-            deque(self._ids.read(), 0)
-        except DamagedState:
-            log.warning("the ids that [dedupe] remembers are damaged, and are forgotten")
-            self._ids.clear()
-
-    def _follow(self, group: Group) -> None:
-        self.stores[group.name] = GroupStore(self.database, group)
+    def _store(self, name: str) -> GroupStore:
+        if name not in self._stores:
+            self._stores[name] = GroupStore(self._database, self._config, name)
+        return self._stores[name]

@@ -1,10 +1,21 @@
-"""Which folders hold a config's state."""
+"""Finds and opens the folders that hold a config's state."""
 
 import re
 from pathlib import Path
 
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError
+from streamdet.state.migrations import MIGRATIONS
+lazy from streamdet.storage.database import Database
+lazy from streamdet.storage.secret import load_secret
+
+
+def open_folder(folder: Path, *, read_only: bool = False, upgrade: bool = True) -> Database:
+    return Database(folder, MIGRATIONS, read_only, upgrade)
+
+
+def secret_of(database: Database, config: Config) -> bytes:
+    return load_secret(database, Path(config.state.key_file or database.folder / "key"))
 
 
 def partition_folder(config: Config, partition: int) -> Path:

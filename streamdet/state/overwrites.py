@@ -10,8 +10,7 @@ from pathlib import Path
 from streamdet.config.endpoints import matches_glob
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError
-from streamdet.state.folders import state_folders
-lazy from streamdet.storage.database import Database
+from streamdet.state.folders import open_folder, state_folders
 
 _STATE_FILE = re.compile(r"(.*)/(?:key|lock|state\.db(?:-wal|-shm)?|pages/[^/]*)")
 
@@ -67,9 +66,9 @@ def _role_of(path: Path, config: Config | None, to_sinks: bool) -> str | None:
 
 def _has_a_daemons_events(path: Path, config: Config) -> bool:
     sinks = [sink for sink in config.sinks if sink.path and Path(sink.path).resolve() == path]
-    for folder in state_folders(config) if sinks else ():
-        if (folder / "state.db").exists():
-            with closing(Database(folder, read_only=True)) as database:
+    for folder in state_folders(config):
+        if sinks and (folder / "state.db").exists():
+            with closing(open_folder(folder, read_only=True)) as database:
                 if (cursor := database.load_one("sink", sinks[0].identity)) and cursor["mark"]:
                     return True
     return False

@@ -9,197 +9,169 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
-from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-from streamdet.detectors.distance import choose_radius
-from streamdet.features.extractor import Extractor, Learnt, field_values, learn
-from streamdet.features.scaling import starting_mean
+from streamdet.core.records import Records
+from streamdet.detectors.registry import calibrate
+from streamdet.features.extractor import Extractor, field_values
+from streamdet.features.scaling import median, spread
 from streamdet.pipeline.drift import BLOCK, DRIFTED, drift_factor
-from streamdet.pipeline.group import Group
-from streamdet.pipeline.pipeline import Pipeline
+from streamdet.pipeline.group import GroupState
 from streamdet.pipeline.warmup import ENOUGH_RECORDS
-from streamdet.state.checkpoint import Checkpoint
-from streamdet.state.group_store import (
-    FeatureSchema,
-    SavedGroup,
-    records_of,
-    save_history,
-    saved_groups,
-)
-from streamdet.state.stored_records import Rows, from_stored, with_features
+from streamdet.pipeline.window import WindowState
+from streamdet.state.folders import secret_of
+from streamdet.state.group_store import GroupStore, SavedGroup, saved_groups
+from streamdet.state.stored_records import from_pages, with_features
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
 from streamdet.storage.record_log import RecordLog
 
 
 class _Retained(NamedTuple):
-    """What is intact of a group's records."""
+    """How many of a group's records are intact."""
 
     total: int
     usable: int  # the newest, which have every field that the features need
     unbroken: int  # the newest, with none missing among or after them
-    newest: Rows | None  # a warm-up's worth of the usable ones
+    newest: Records | None  # a warm-up's worth of the usable ones
 
 
-def relearn(checkpoint: Checkpoint, config: Config, fresh: bool) -> Iterator[str]:
-    """Inside a transaction. Says what it does with each group."""
-    checkpoint.drop_damaged_ids()
-    groups, pipeline = saved_groups(checkpoint.database), checkpoint.without_groups(config, ())
+def relearn(database: Database, config: Config, fresh: bool) -> Iterator[str]:
+    """Call it inside a transaction. It yields what it does with each group."""
+    groups, ids = saved_groups(database), RecordLog(database, "ids")
     if not groups and not fresh:
         raise StreamdetError("the state holds no records yet, so there is nothing to learn from")
+    if ids.is_damaged():
+        ids.clear()
+        yield "the ids that [dedupe] remembers are damaged, and are forgotten"
     for name, saved in groups.items():
+        store = GroupStore(database, config, name)
         if fresh:
-            outcome = _warm_up_again(pipeline, name, saved, None, "as asked")
-        elif saved.meaning.by != config.window.by:
+            store.clear()
+            outcome = "the stored records are dropped, and the warm-up starts again"
+        elif saved.schema.by != config.window.by:
             raise ConfigError("window.by has changed; add --fresh to drop the stored records")
         else:
-            outcome = _relearn(checkpoint, pipeline, name, saved)
-        pipeline.touched.add(name)
-        checkpoint.save(pipeline)
-        del pipeline.groups[name]
+            outcome = _Relearning(database, config, store, saved).run()
         yield f"group {quote(name)}: {outcome}" if name else outcome
 
 
-def _relearn(checkpoint: Checkpoint, pipeline: Pipeline, name: str, saved: SavedGroup) -> str:
-    config, group, database = pipeline.config, pipeline.group(name), checkpoint.database
-    retained = _survey(database, group, saved)
-    if retained.total and not retained.usable:
-        raise ConfigError(
-            "the features use a field that the stored records lack; check its spelling, or add "
-            "--fresh to drop those records and warm up again"
-        )
-    drifted = bool(saved.judging and saved.judging.drifting)
-    why = "a feature has drifted" if drifted else ""
-    try:
-        checkpoint.stores[name].restore(saved)
-        deque(records_of(database, name).read(), 0)
-    except ConfigError:
-        why = "the features have changed"
-    except DamagedState:
-        why = "stored records are damaged"
-    rows = retained.newest
-    if why and (
-        not rows or not saved.judging or retained.total < min(ENOUGH_RECORDS, saved.warmup)
-    ):
-        return _warm_up_again(pipeline, name, saved, rows and rows.batch, why)
-    if not rows or not saved.judging:
-        return "the warm-up has not ended, so nothing has been learnt yet"
-    if why:
+class _Relearning:
+    def __init__(
+        self, database: Database, config: Config, store: GroupStore, saved: SavedGroup
+    ) -> None:
+        self._database, self._config, self._store, self._saved = database, config, store, saved
+        self._secret = secret_of(database, config)
+
+    def run(self) -> str:
+        config, store, state = self._config, self._store, self._saved.state
+        window, retained, why = state.window, self._count(), self._reason_to_recompute()
+        if retained.total and not retained.usable:
+            raise ConfigError(
+                "the features use a field that the stored records lack; check its spelling, or add "
+                "--fresh to drop those records and warm up again"
+            )
+        newest, too_few = retained.newest, retained.total < min(ENOUGH_RECORDS, state.warmup)
+        if why and (not window or not newest or too_few):
+            if not newest:
+                store.clear()
+            else:  # those that were judged before raise no alert again
+                store.append([Records(0, newest.batch, newest.stream_times, newest.values[:, :0])])
+                primed = len(newest) if window else state.primed
+                warming = GroupState(len(newest), primed, state.alerts, state.clock, 0, None)
+                store.save_state(warming, 0)
+            return f"{why}: the warm-up starts again with {len(newest or ()):,} records"
+        if not window or not newest:
+            return "the warm-up has not ended, so nothing has been learnt yet"
+        if not why:
+            calibration = calibrate(config, window.calibration.starting_means, newest.values)
+            window = replace(window, calibration=calibration)
+            store.save_state(replace(state, window=window), self._saved.snapshot_at)
+            learnt = f"learnt from {len(newest):,} records: {calibration.describe(config.features)}"
+            return f"{learnt}; the window and entity history are kept"
         # After a drift, the entities' means are in the old unit, and would spoil ratios for good.
-        examples = _since_change(config, rows) if drifted else rows.batch
-        used = len(examples) if drifted else retained.usable
-        saved = _recompute(database, group, saved, retained, examples, used)
-        del pipeline.groups[name]
-        group = pipeline.group(name)
-        checkpoint.stores[name].restore(saved)
+        examples = _since_change(config, newest) if window.drifting else newest
+        used = len(examples) if window.drifting else retained.usable
+        window = self._recompute(window, retained.total, examples, used)
+        if (end := state.arrived) - window.first > min(used, retained.unbroken):  # it lacks records
+            start = end - min(len(examples), config.window.capacity)
+            state = replace(state, primed=end)
+            window = WindowState(window.calibration, start, start, end, start, end, end)
+        store.save_state(replace(state, window=window), end)
         return (
             f"{why}: all {retained.total:,} intact records are kept, and entity history is rebuilt "
-            f"from {used:,}; {group.describe_learnt()}"
+            f"from {used:,}; {window.calibration.describe(config.features)}"
         )
-    assert group.judging
-    group.extractor.learnt = learn(group.extractor.learnt.starting_means, rows.values)
-    points = group.extractor.points(rows.values)
-    # The group is only saved from here on, so its detectors need not follow.
-    group.judging.radius = choose_radius(config.distance, points)
-    kept = "the window and entity history are kept"
-    return f"learnt from {len(points):,} records: {group.describe_learnt()}; {kept}"
+
+    def _reason_to_recompute(self) -> str:
+        try:
+            self._store.load(self._saved, self._secret)
+            is_damaged = self._store.records.is_damaged()
+        except ConfigError:
+            return "the features have changed"
+        except DamagedState:
+            is_damaged = True
+        window = self._saved.state.window
+        drifted = "a feature has drifted" if window and window.drifting else ""
+        return "stored records are damaged" if is_damaged else drifted
+
+    def _count(self) -> _Retained:
+        config, state = self._config, self._saved.state
+        wanted = config.window.warmup_records if state.window else state.arrived
+        total = usable = unbroken = end = 0
+        pages = deque[tuple[int, pa.RecordBatch]]()
+        for first, page in self._store.records.read(strict=False):
+            total, unbroken = total + len(page), len(page) + (unbroken if first == end else 0)
+            end = first + len(page)
+            usable = usable + len(page) if from_pages([(0, page[:1])], config, self._secret) else 0
+            pages.append((first, page))
+            enough = min(wanted, usable)
+            while pages and sum(len(each) for _, each in pages) - len(pages[0][1]) >= enough:
+                pages.popleft()
+        newest = from_pages(pages, config, self._secret)
+        unbroken = unbroken if end == state.arrived else 0
+        return _Retained(total, usable, unbroken, newest.last(wanted) if newest else None)
+
+    def _recompute(
+        self, window: WindowState, total: int, examples: Records, used: int
+    ) -> WindowState:
+        """Compute features and histories from the newest `used` records, and learn from `examples`.
+
+        The records are numbered back from the newest, so that damage leaves no gap.
+        """
+        config, end, old = self._config, self._saved.state.arrived, self._store.records
+        extractor = Extractor(config.features, config.durations, config.history.max_entities)
+        means = extractor.starting_means(examples.batch)
+        new = RecordLog(self._database, "relearning")
+        number, now, values = end - total, -np.inf, np.empty((0, len(means)))
+        for _, page in old.read(strict=False):
+            if cut := min(max(end - used - number, 0), len(page)):
+                unknown = with_features(page[:cut], config, np.full((cut, len(means)), np.nan))
+                is_current = self._saved.schema == self._store.schema
+                new.append(number, page[:cut] if is_current else unknown)
+            if cut < len(page) and (rest := from_pages([(0, page[cut:])], config, self._secret)):
+                if rest.stream_times[0] < now:
+                    extractor.history.lower_times(int(rest.stream_times[0]))
+                computed = extractor.values(rest.batch, rest.stream_times, means)
+                new.append(number + cut, with_features(page[cut:], config, computed))
+                now = rest.stream_times[-1]
+                values = np.concatenate([values, computed])[-len(examples) :]
+            number += len(page)
+        old.clear()
+        new.rename(old.name)
+        self._store.save_history(extractor.history)
+        return replace(window, calibration=calibrate(config, means, values), drift={}, drifting=[])
 
 
-def _survey(database: Database, group: Group, saved: SavedGroup) -> _Retained:
-    wanted = group.config.window.warmup_records if saved.judging else saved.arrived
-    total = usable = unbroken = end = 0
-    newest = deque[pa.RecordBatch]()
-    for first, page in records_of(database, group.name).read(strict=False):
-        total, unbroken = total + len(page), len(page) + (unbroken if first == end else 0)
-        end = first + len(page)
-        usable = usable + len(page) if from_stored([page[:1]], group.config, group.secret) else 0
-        newest.append(page)
-        while newest and sum(map(len, newest)) - len(newest[0]) >= min(wanted, usable):
-            newest.popleft()
-    rows = from_stored(newest, group.config, group.secret)
-    return _Retained(total, usable, unbroken * (end == saved.arrived), rows and rows.last(wanted))
-
-
-def _recompute(
-    database: Database,
-    group: Group,
-    saved: SavedGroup,
-    retained: _Retained,
-    examples: Batch,
-    used: int,
-) -> SavedGroup:
-    """Compute features and histories from the newest `used` records, and learn from `examples`.
-
-    The records are numbered back from the newest, so that damage leaves no gap.
-    """
-    config, meaning, end = group.config, FeatureSchema.of(group.config), saved.arrived
-    extractor = Extractor(config.features, config.durations, config.history.max_entities)
-    starts = [starting_mean(field_values(each, examples)) for each in config.features.values()]
-    extractor.learnt, values = Learnt(starts), np.empty((0, len(starts)))
-    old, new = records_of(database, group.name), RecordLog(database, "relearning")
-    number, now = end - retained.total, -np.inf
-    for _, page in old.read(strict=False):
-        cut = min(max(end - used - number, 0), len(page))
-        if cut:
-            unknown = np.full((cut, len(starts)), np.nan)
-            same = meaning == saved.meaning
-            new.append(number, page[:cut] if same else with_features(page[:cut], config, unknown))
-        if rows := from_stored([page[cut:]] * (cut < len(page)), config, group.secret):
-            if rows.stream_times[0] < now:
-                extractor.history.lower_times(int(rows.stream_times[0]))
-            computed, now = extractor.values(rows.batch, rows.stream_times), rows.stream_times[-1]
-            new.append(number + cut, with_features(page[cut:], config, computed))
-            values = np.concatenate([values, computed])[-len(examples) :]
-        number += len(page)
-    old.clear()
-    new.rename(old.name)
-    save_history(database, group.name, extractor.history)
-    extractor.learnt = learn(starts, values)
-
-    assert saved.judging
-    radius = choose_radius(config.distance, extractor.points(values))
-    drift = dict.fromkeys(config.features, 1.0)
-    judging, primed = replace(saved.judging, radius=radius, drift=drift, drifting=[]), saved.primed
-    if end - judging.first > min(used, retained.unbroken):  # the window is not all there
-        start, primed = end - min(len(examples), config.window.capacity), end
-        judging = replace(judging, first=start, start=start, end=end, lof_start=start)
-        judging = replace(judging, lof_waiting=[], evaluated_arrivals=end, evaluated_end=end)
-    return replace(
-        saved,
-        meaning=meaning,
-        learnt=extractor.learnt,
-        history_at=end,
-        primed=primed,
-        judging=judging,
-    )
-
-
-def _since_change(config: Config, rows: Rows) -> Batch:
+def _since_change(config: Config, records: Records) -> Records:
     """The newest records, back to where their fields begin to look different."""
-    batch, step = rows.batch, BLOCK // 10
-    start = max(0, len(batch) - step)
-    columns = [field_values(feature, batch) for feature in config.features.values()]
-    now = [learn([], column[start:, None]) for column in columns]
+    step = BLOCK // 10
+    start = max(0, len(records) - step)
+    columns = [field_values(feature, records.batch) for feature in config.features.values()]
+    usual = [(median(column[start:]), spread(column[start:])) for column in columns]
     while start and all(
-        drift_factor(column[max(0, start - step) : start], usual.typical[0], usual.spreads[0])
-        <= DRIFTED
-        for column, usual in zip(columns, now, strict=True)
+        drift_factor(column[max(0, start - step) : start], *now) <= DRIFTED
+        for column, now in zip(columns, usual, strict=True)
     ):
         start = max(0, start - step)
     # The oldest step that passed may still hold some records from before.
-    return batch.slice(min(start + step, len(batch) - step) if start else 0, len(batch))
-
-
-def _warm_up_again(
-    pipeline: Pipeline, name: str, saved: SavedGroup, batch: Batch | None, why: str
-) -> str:
-    """Begin a new warm-up with `batch`, which is all that is left of the group's records."""
-    pipeline.groups.pop(name, None)
-    group = pipeline.group(name)
-    group.alerts = saved.alerts
-    if batch is not None:
-        # Those that were judged before raise no alert again.
-        group.primed = len(batch) if saved.judging else saved.primed
-        group.warmup.target = max(group.warmup.target, len(batch) + 1)
-        group.process(batch)
-    return f"{why}: the warm-up starts again with {group.arrived:,} records"
+    return records.last(max(len(records) - start - step, step)) if start else records

@@ -1,7 +1,6 @@
-"""Records as pages hold them: with their source spelt out, their stamp and their features."""
+"""Records as pages hold them: with their origin spelt out, their stream time and their features."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,44 +9,26 @@ import pyarrow.compute as pc
 
 from streamdet.alerts.masking import Masker
 from streamdet.config.schema import Config
-from streamdet.core.arrays import Floats, Int32s, Ints
+from streamdet.core.arrays import Floats, Int32s
 from streamdet.core.batch import Batch, Origin, Origins
+from streamdet.core.records import Records
 from streamdet.features.keys import key_column
+from streamdet.storage.record_log import join_pages
 
 
-class Rows(NamedTuple):
-    batch: Batch
-    stream_times: Ints
-    values: Floats  # (n, d); NaN in the warm-up
-
-    def last(self, count: int) -> Rows:
-        start = max(0, len(self.batch) - count)
-        return Rows(
-            self.batch.slice(start, len(self.batch)), self.stream_times[start:], self.values[start:]
-        )
-
-
-def to_stored(
-    batch: Batch, stream_times: Ints, values: Floats | None, names: Iterable[str]
-) -> pa.RecordBatch:
-    coded = batch.columns["origin"].dictionary_encode()
+def to_page(records: Records, config: Config) -> pa.RecordBatch:
+    batch, coded = records.batch, records.batch.columns["origin"].dictionary_encode()
     sources = [msgspec.json.encode(batch.origins[n]).decode() for n in coded.dictionary.to_pylist()]
+    origins = pa.DictionaryArray.from_arrays(coded.indices, pa.array(sources, pa.string()))
     columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
-    columns |= {
-        "origin": pa.DictionaryArray.from_arrays(coded.indices, pa.array(sources, pa.string())),
-        "stamp": stream_times,
-    }
-    if values is not None:
-        columns |= {f"feature:{name}": values[:, axis] for axis, name in enumerate(names)}
-    return pa.record_batch(columns)
+    columns |= {"origin": origins, "stamp": records.stream_times}
+    return pa.record_batch(columns | _feature_columns(config, records.values))
 
 
 def with_features(page: pa.RecordBatch, config: Config, values: Floats) -> pa.RecordBatch:
-    """The page with these (n, d) features in place of its own."""
-    page = page.drop_columns([name for name in page.schema.names if name.startswith("feature:")])
-    for name, column in zip(config.features, values.T, strict=True):
-        page = page.append_column(f"feature:{name}", pa.array(column))
-    return page
+    """Return the page with these (n, d) features in place of its own."""
+    columns = {name: page[name] for name in page.schema.names if not name.startswith("feature:")}
+    return pa.record_batch(columns | _feature_columns(config, values))
 
 
 def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
@@ -56,26 +37,23 @@ def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
     return numbers.take(np.asarray(sources.indices))
 
 
-def from_stored(parts: Iterable[pa.RecordBatch], config: Config, secret: bytes) -> Rows | None:
-    """A field that was not stored is null. None without rows, or without a needed field."""
-    schema, names = config.input_schema, config.features
-    tables = [pa.table(part) for part in parts]
-    if not tables:
+def from_pages(
+    pages: Iterable[tuple[int, pa.RecordBatch]], config: Config, secret: bytes
+) -> Records | None:
+    """Join numbered pages. None if there are none, or if they lack a field that is needed."""
+    if not (listed := list(pages)):
         return None
-    table = pa.concat_tables(tables, promote_options="default")
+    schema, page, origins = config.input_schema, join_pages(page for _, page in listed), Origins()
 
     def column(name: str, kind: pa.DataType) -> pa.Array:
-        present = name in table.schema.names
-        return table[name].combine_chunks() if present else pa.nulls(len(table), kind)
+        return page[name] if name in page.schema.names else pa.nulls(len(page), kind)
 
-    needed = ["time"] * bool(schema.time) + [
-        f"number:{f}" for f in schema.numbers if f not in schema.optional
-    ]
-    if not {*needed, *(f"text:{field}" for field in schema.keys)} <= set(table.schema.names):
+    needed = ["time"] if schema.time else []
+    needed += [f"number:{field}" for field in schema.numbers if field not in schema.optional]
+    if not {*needed, *(f"text:{field}" for field in schema.keys)} <= set(page.schema.names):
         return None
-    origins = Origins()
-    columns = {"origin": stored_origins(table["origin"].combine_chunks(), origins)}
-    columns |= {name: table[name].combine_chunks() for name in ["position", *needed]}
+    columns = {"origin": stored_origins(page["origin"], origins)}
+    columns |= {name: page[name] for name in ["position", *needed]}
     for name in (f"number:{field}" for field in schema.optional):
         columns[name] = column(name, pa.float64()).fill_null(np.nan)
     columns |= {f"text:{field}": column(f"text:{field}", pa.string()) for field in schema.texts}
@@ -84,12 +62,14 @@ def from_stored(parts: Iterable[pa.RecordBatch], config: Config, secret: bytes) 
         if keys.null_count:  # the field had no key then, so its masked text must do
             keys = pc.coalesce(keys, key_column(columns[f"text:{field}"], secret))
         columns[f"key:{field}"] = keys
-    # Where stream time went back, the stamps before were lowered to it.
-    stream_times = np.minimum.accumulate(table["stamp"].to_numpy()[::-1])[::-1].copy()
-    values = [
-        column(f"feature:{name}", pa.float64()).to_numpy(zero_copy_only=False) for name in names
-    ]
-    masker = Masker(config)  # they may have been stored by an older rule, or with masking off
-    masker.id_lengths[:] = True
-    batch = masker.mask(Batch(pa.record_batch(columns), origins))
-    return Rows(batch, stream_times, np.column_stack(values))
+    # Where stream time went back, the times before were lowered to it.
+    times = np.minimum.accumulate(page["stamp"].to_numpy()[::-1])[::-1].copy()
+    features = (column(f"feature:{name}", pa.float64()) for name in config.features)
+    values = np.column_stack([each.to_numpy(zero_copy_only=False) for each in features])
+    # They may have been stored by an older rule, or with masking off.
+    batch = Masker(config).mask_stored(Batch(pa.record_batch(columns), origins))
+    return Records(listed[0][0], batch, times, values)
+
+
+def _feature_columns(config: Config, values: Floats) -> dict[str, Floats]:
+    return {f"feature:{name}": each for name, each in zip(config.features, values.T, strict=False)}

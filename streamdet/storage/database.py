@@ -5,7 +5,8 @@ import json
 import logging
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,8 +15,6 @@ from typing import IO, Any
 import msgspec
 
 from streamdet.core.errors import ConfigError, StreamdetError
-from streamdet.storage import migrations
-from streamdet.storage.migrations import FORMAT_VERSION, checksum
 
 # These say that something is in the way, and any other error that the file is damaged.
 _OBSTACLES = (
@@ -32,6 +31,17 @@ _OBSTACLES = (
 _WAL_BYTES = 4 << 20  # that the write-ahead log shrinks back to
 
 log = logging.getLogger(__name__)
+
+
+Migration = Callable[[sqlite3.Connection], None]
+
+
+def checksum(*values: object) -> int:
+    """The CRC-32 of a row's values. Migrations can call it from SQL."""
+    total = 0
+    for value in values:
+        total = zlib.crc32(value if isinstance(value, bytes) else f"{value}\0".encode(), total)
+    return total
 
 
 class StateInUse(StreamdetError):
@@ -55,17 +65,20 @@ def _lock(folder: Path) -> IO[str]:
 class Database:
     """Owns the folder's lock and one connection, which threads take in turns."""
 
-    def __init__(self, folder: Path, *, read_only: bool = False, upgrade: bool = True) -> None:
+    def __init__(
+        self, folder: Path, migrations: Sequence[Migration], read_only: bool, upgrade: bool
+    ) -> None:
         """A reader needs no lock, so it can look while the daemon runs.
 
-        An older format is upgraded on disk, or for a reader and without `upgrade`, in memory.
+        `migrations` lead from each format to the next. They run on disk, or on a copy in memory
+        for a reader and without `upgrade`.
         """
         self.folder, path = folder, folder / "state.db"
         if read_only and not path.is_file():
             raise ConfigError(f"{folder} is not a state folder: it has no state.db")
         if not _has_bytes(path) and (self._has_pages() or _has_bytes(folder / "state.db-wal")):
             raise self._damaged("it is empty or missing, but the folder has other state")
-        self._turn = threading.RLock()
+        self._turn, self._format = threading.RLock(), len(migrations)
         self._after_commit: list[Path] = []
         with ExitStack() as stack, self._errors():
             if not read_only:
@@ -79,18 +92,22 @@ class Database:
                     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
                     f"PRAGMA journal_size_limit = {_WAL_BYTES}"
                 )
-            if version < FORMAT_VERSION:
+            if version < self._format:
                 if read_only or (version and not upgrade):
                     on_disk, self._connection = self._connection, stack.enter_context(_connect())
                     on_disk.backup(self._connection)
                 elif version:
-                    log.info("upgrading %s from format %d to %d", folder, version, FORMAT_VERSION)
-                migrations.upgrade(self._connection, version)
+                    log.info("upgrading %s from format %d to %d", folder, version, self._format)
+                self._connection.create_function("checksum", -1, checksum)
+                with self.transaction():
+                    for migrate in migrations[version:]:
+                        migrate(self._connection)
+                    self.run(f"PRAGMA user_version = {self._format}")
             self._closing = stack.pop_all()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing, and on disk when it ends."""
+        """Commit all of the block's changes to disk, or none."""
         with self._turn, self._errors():
             self._after_commit = []
             self._connection.execute("BEGIN IMMEDIATE")
@@ -120,7 +137,7 @@ class Database:
         return msgspec.json.decode(rows[0][1]) if rows else None
 
     def save(self, kind: str, values: Mapping[str, Any]) -> None:
-        """None deletes a name."""
+        """Store JSON values by name. None deletes one."""
         for name, value in values.items():
             if value is None:
                 self.run("DELETE FROM settings WHERE kind = ? AND name = ?", kind, name)
@@ -145,20 +162,20 @@ class Database:
 
     def _checked_version(self) -> int:
         ((version,),) = self.run("PRAGMA user_version")
-        if version > FORMAT_VERSION:
+        if version > self._format:
             raise StreamdetError(
                 f"{self.folder} has state format {version}, and this streamdet reads up to "
-                f"{FORMAT_VERSION}; upgrade streamdet"
+                f"{self._format}; upgrade streamdet"
             )
         if version < 0 or (not version and self._has_pages()):
             raise self._damaged("it holds no state, but the folder has pages")
         return int(version)
 
     def _check_integrity(self, version: int) -> None:
-        """Before anything is written or deleted on the strength of what it says."""
+        """Raise on any damage, before something is written or deleted because of it."""
         if (outcome := self.run("PRAGMA integrity_check(1)")[0][0]) != "ok":
             raise self._damaged(outcome)
-        if version == FORMAT_VERSION:
+        if version == self._format:
             self._settings("")
 
     def _damaged(self, cause: object) -> StreamdetError:

@@ -1,15 +1,13 @@
 """The committed events, in order, and those that a sink has refused."""
 
 import logging
-import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from streamdet.core.events import Alert, Emitted, event_type
-from streamdet.storage.database import Database
-from streamdet.storage.migrations import checksum
+from streamdet.storage.database import Database, checksum
 
 _COLUMNS = "type, stamp, key, body, resolution, checksum"
 
@@ -25,23 +23,22 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For a log line."""
+        """The event's type and id, for a log line."""
         event = msgspec.json.decode(self.body)
         return f"the {self.type} {event.get('id') or 'event'}"
 
 
-def entries_of(emitted: Sequence[Emitted], entity: str | None, timed: bool) -> list[Entry]:
-    """Unless the records are `timed`, the wall clock stands in for stream time."""
-    now = time.time_ns() // 1000
+def entries_of(emitted: Sequence[Emitted], entity: str | None, now: float | None) -> list[Entry]:
+    """For records without times, the wall clock's `now` stands in for stream time."""
     return [
         Entry(
             event_type(event),
-            stream_time if timed else now,
+            stream_time if now is None else int(now * 1e6),
             event.record.get(entity) if entity and isinstance(event, Alert) else None,
             msgspec.json.encode(event),
             resolution,
         )
-        for _, stream_time, event, _, resolution in emitted
+        for _, stream_time, event, resolution in emitted
     ]
 
 
@@ -103,7 +100,7 @@ class SetAside:
         return int(self._database.run(query, self._sink)[0][0])
 
     def end(self) -> int:
-        """No event that is set aside now has a higher number."""
+        """The highest number that an event has been set aside under."""
         return int(self._database.run("SELECT coalesce(max(number), 0) FROM set_aside")[0][0])
 
     def add(self, entries: Iterable[Entry]) -> None:
@@ -112,7 +109,7 @@ class SetAside:
         self._database.run_many(statement, rows)
 
     def take_over(self, other_sink: str) -> None:
-        """Copy those of a sink that this one replaces."""
+        """Copy the refused events of a sink that this one replaces."""
         self._database.run(
             f"INSERT INTO set_aside (sink, {_COLUMNS}) "
             f"SELECT ?, {_COLUMNS} FROM set_aside WHERE sink = ? ORDER BY number",

@@ -66,7 +66,7 @@ class PageFile:
 
 
 class PagedTable:
-    """Every page but the last holds `page_rows` points."""
+    """Points in pages, each of `page_rows` but the last."""
 
     def __init__(self, dimensions: int, page_rows: int, rows: int = 0) -> None:
         self.dimensions, self.page_rows, self.rows = dimensions, page_rows, rows
@@ -92,7 +92,7 @@ class PagedTable:
         return self._load(pages)
 
     def sample(self, step: int) -> Floats:
-        """Every so many points, to plan by. It is not counted as a pass."""
+        """Return every `step`-th point, to plan by. It is not counted as a pass."""
         pages = (self._load(range(page, page + 1)) for page in range(self.pages))
         return np.concatenate([page[::step].copy() for page in pages])
 

@@ -1,5 +1,6 @@
 """A numbered run of records. The newest lie in the database, and move to a page when one fills."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ _MIN_BLOB_ROWS = 64
 
 
 class RecordLog:
-    """Changes belong inside one of the database's transactions."""
+    """Owns one run of records. Change it only inside a transaction."""
 
     def __init__(self, database: Database, name: str) -> None:
         self._database, self.name = database, name
@@ -59,6 +60,13 @@ class RecordLog:
     def clear(self) -> None:
         self.drop_before(2**62)
 
+    def is_damaged(self) -> bool:
+        try:
+            deque(self.read(), 0)
+        except DamagedState:
+            return True
+        return False
+
     def rename(self, name: str) -> None:
         for table in ("pages", "tail"):
             self._database.run(f"UPDATE {table} SET log = ? WHERE log = ?", name, self.name)
@@ -99,7 +107,7 @@ def join_pages(parts: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def clear_logs(database: Database, prefix: str) -> None:
-    """Those that are in pages alone, and whose names begin so."""
+    """Delete the logs whose names begin with `prefix`, which must have no tail."""
     query = "SELECT DISTINCT log FROM pages WHERE log > ?1 AND log < ?1 || char(1114111)"
     for (name,) in database.run(query, prefix):
         RecordLog(database, name).clear()
@@ -110,7 +118,7 @@ def page_path(database: Database, page: int) -> Path:
 
 
 def remove_stray_pages(database: Database) -> None:
-    """A crash leaves these, between writing or deleting a page and its commit."""
+    """Delete the page files that a crash left without a row in the database."""
     known = {page_path(database, page) for (page,) in database.run("SELECT id FROM pages")}
     for path in set(database.folder.glob(f"pages/{'[0-9]' * 12}.arrow")) - known:
         path.unlink()

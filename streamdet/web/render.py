@@ -14,7 +14,7 @@ from streamdet.core.events import Position, Suppressed, alert_in, place_of
 
 
 def short_place(source: Position) -> str:
-    """A page may be passed on, and need not show its maker's folders."""
+    """Spell a record's source without its folders, since a page may be passed on."""
     return place_of({k: PurePath(str(v)).name if k == "file" else v for k, v in source.items()})
 
 

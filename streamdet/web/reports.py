@@ -48,7 +48,7 @@ class ReplayReport:
         axes = range(min(len(config.features), 2))
         view = largest and WindowView.of(largest, axes, fresh=True)
         keys = ["id", "detector", "record_id", "time", "score", "summary"]
-        keys += ["group"] * config.window.grouped
+        keys += ["group"] if config.window.grouped else []
         rows = (
             [
                 *(getattr(alert, key) for key in keys),
@@ -136,7 +136,7 @@ def tune_report(inputs: Sequence[str], counts: Counts, trials: Sequence[Trial]) 
         rows,
         curves=trade_off(trials),
         scores=trial_table(trials),
-        note=f"These are distance alerts. {LIMIT_NOTE * labelled}",
+        note=f"These are distance alerts. {LIMIT_NOTE if labelled else ''}",
     )
 
 

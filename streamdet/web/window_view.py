@@ -7,6 +7,7 @@ import numpy as np
 
 from streamdet.core.arrays import Floats
 from streamdet.core.events import Alert
+from streamdet.detectors.distance import DistanceDetector
 from streamdet.pipeline.group import Group
 from streamdet.web.picture import Measure, Picture, draw
 
@@ -21,17 +22,21 @@ class WindowView(NamedTuple):
 
     @classmethod
     def of(cls, group: Group, axes: Sequence[int], *, fresh: bool = False) -> WindowView | None:
-        """If `fresh`, the outliers are worked out now."""
-        if not (judging := group.judging) or not judging.distance:
+        """Copy a group's window. If `fresh`, its outliers are found now, not at the last slide."""
+        window = group.window
+        detector = window.detectors.get(DistanceDetector.name) if window else None
+        if not window or not isinstance(detector, DistanceDetector):
             return None
-        grid, start, end = judging.distance.grid, judging.extent.start, judging.extent.end
-        standing = grid.outliers() if fresh else judging.survey.standing
-        measures = list(map(Measure, group.config.features, group.extractor.scales, strict=False))
+        grid, start, end = detector.grid, window.range.start, window.range.end
+        grid.move(start, end)
+        outliers = grid.outliers() if fresh else np.array([n for n, _ in detector.state], np.int64)
+        scales = window.context.calibration.scales
+        measures = list(map(Measure, group.config.features, scales, strict=True))
         return cls(
             group.name,
             [measures[axis] for axis in axes],
             grid.points(start, end).take(axes, axis=1),
-            grid.points_of(standing[standing >= start]).take(axes, axis=1),
+            grid.points_of(outliers[outliers >= start]).take(axes, axis=1),
             grid.radius,
             grid.threshold.at(end - start),
         )

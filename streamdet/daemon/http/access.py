@@ -9,7 +9,7 @@ from streamdet.config.endpoints import is_loopback
 
 
 def names_loopback(host_header: str) -> bool:
-    """A web site can point its own name at this machine, but cannot make a browser send ours."""
+    """Whether a Host header is a loopback name. Another site's name may point here too."""
     try:
         return "@" not in host_header and is_loopback(urlsplit(f"//{host_header}").hostname or "")
     except ValueError:
@@ -17,7 +17,7 @@ def names_loopback(host_header: str) -> bool:
 
 
 def has_token(authorization: str, token: str) -> bool:
-    """As a bearer token, or as the password that a browser asks for."""
+    """Whether a request gives the token, as a bearer token or a basic password."""
     scheme, _, given = authorization.partition(" ")
     offered = given.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
     if scheme.lower() == "basic":

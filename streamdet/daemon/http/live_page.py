@@ -15,7 +15,7 @@ from streamdet.core.batch import SECOND
 from streamdet.core.events import Alert, Suppressed, alert_in
 from streamdet.daemon.status import Status
 from streamdet.pipeline.drift import DRIFTED
-from streamdet.storage.database import Database
+from streamdet.state.folders import open_folder
 from streamdet.storage.journal import Journal
 from streamdet.web import render
 from streamdet.web.charts import alert_rate
@@ -46,10 +46,8 @@ class LivePage:
         name = asked["group"] if asked.get("group") in groups else largest
         wanted = [asked.get("across", features[0]), asked.get("up", features[:2][-1])]
         axes = tuple(features.index(each) for each in dict.fromkeys(wanted) if each in features)
-        group, now = (
-            groups.get(name),
-            max((each.stream_time for each in groups.values()), default=0),
-        )
+        group = groups.get(name)
+        now = max((each.stream_time for each in groups.values()), default=0)
         events = counts.alerts + counts.suppressed
         figures = {
             "records": counts.read,
@@ -70,7 +68,9 @@ class LivePage:
                 ),
                 "rate": self._part(partial(self._rate), (events, now)),
                 "feed": self._part(partial(self._feed, search[:_MAX_SEARCH]), events),
-                "top": render.part("top", group.top[:_LISTED] if group else (), no_top),
+                "top": render.part(
+                    "top", group.slide.top[:_LISTED] if group and group.slide else (), no_top
+                ),
                 "health": render.part("health", list(self._health())),
             }
         problems = status.problems()
@@ -83,10 +83,11 @@ class LivePage:
     def _part(self, make: partial[str], version: object) -> str:
         key = make.func, make.args
         made_for, rests_until, html = self._made.pop(key, (None, 0, ""))
-        if made_for != version and time.monotonic() >= rests_until:
+        if made_for != version and self._status.partitions.clock.monotonic() >= rests_until:
             began = time.thread_time()
             made_for, html = version, make()
-            rests_until = time.monotonic() + _REST_RATIO * min(time.thread_time() - began, 0.2)
+            rest = _REST_RATIO * min(time.thread_time() - began, 0.2)
+            rests_until = self._status.partitions.clock.monotonic() + rest
         self._made[key] = made_for, rests_until, html
         if len(self._made) > _MAX_REMEMBERED:
             del self._made[next(iter(self._made))]
@@ -112,7 +113,10 @@ class LivePage:
     def _rate(self) -> str:
         stream_times = self._from_journals(lambda journal: journal.alert_times(_CHARTED))
         now = max((group.stream_time for group in self._status.groups.values()), default=0)
-        chart = alert_rate(np.sort(stream_times)[-_CHARTED:], int((now or time.time()) * SECOND))
+        chart = alert_rate(
+            np.sort(stream_times)[-_CHARTED:],
+            int((now or self._status.partitions.clock.now()) * SECOND),
+        )
         return render.part("rate", chart)
 
     def _feed(self, search: str) -> str:
@@ -129,10 +133,10 @@ class LivePage:
         return sorted(events, key=lambda event: alert_in(event).time or "", reverse=True)
 
     def _from_journals(self, read: Callable[[Journal], list[Any]]) -> list[Any]:
-        """On connections of its own, for which no commit waits."""
+        """Read each partition's journal, on connections that no commit waits for."""
         found = []
         for partition in self._status.partitions:
-            with closing(Database(partition.engine.database.folder, read_only=True)) as database:
+            with closing(open_folder(partition.engine.database.folder, read_only=True)) as database:
                 found += read(Journal(database))
         return found
 
@@ -154,8 +158,6 @@ class LivePage:
             yield "audits", not counts.audit_mismatches, outcome
         if status.failed_reloads:
             yield "config", False, f"{status.failed_reloads:,} reloads refused; see the log"
-        drifts = (
-            zip(config.features, group.drift, strict=False) for group in status.groups.values()
-        )
+        drifts = (group.drift.items() for group in status.groups.values())
         drifted = {name for factors in drifts for name, factor in factors if factor > DRIFTED}
         yield "drift", not drifted, ", ".join(sorted(drifted)) or "none"

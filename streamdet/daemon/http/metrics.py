@@ -1,6 +1,5 @@
 """The daemon's Prometheus metrics. Every label comes from the config, and none from a record."""
 
-import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import Metric
@@ -9,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from streamdet.config.schema import value_text
 from streamdet.daemon.status import Status
+from streamdet.detectors.registry import DETECTORS
 from streamdet.distance.colours import COLOURS
 
 _OUTCOMES = ("accepted", "rejected", "duplicate", "filtered")
@@ -41,7 +41,7 @@ class Metrics(Collector):
     def _of_records(self) -> list[Metric]:
         counts, audit = self._status.counts, self._status.audit
         outcomes = {outcome: getattr(counts, outcome) for outcome in _OUTCOMES}
-        alerts = {"distance": counts.alerts - counts.lof_alerts, "lof": counts.lof_alerts}
+        alerts = {each.name: counts.by_detector.get(each.name, 0) for each in DETECTORS}
         passes = {"cell-disk": 0.0, "nested-loop": 0.0}
         passes |= {audit.algorithm: audit.passes} if audit else {}
         return [
@@ -60,8 +60,8 @@ class Metrics(Collector):
         slides = [group.slide for group in groups if group.slide]
         cells = {c: sum(slide.cells[c] for slide in slides if slide.cells) for c in COLOURS}
         drift = {
-            name: max((group.drift[axis] for group in groups if group.drift), default=1)
-            for axis, name in enumerate(features)
+            name: max((group.drift.get(name, 1) for group in groups), default=1)
+            for name in features
         }
 
         def total(field: str) -> float:
@@ -70,16 +70,18 @@ class Metrics(Collector):
         def most(field: str) -> float:
             return max((getattr(group, field) for group in groups), default=0)
 
+        pruned = max((group.figures.get("lof_pruned", 0) for group in groups), default=0)
         warming = sum(not group.judging for group in groups)
         stages = {"judging": len(groups) - warming, "warming": warming}
-        outliers, behind = sum(slide.outliers for slide in slides), self._status.waiting_slides
+        outliers = sum(slide.outliers for slide in slides)
+        behind = self._status.partitions.waiting_jobs
         return [
             _metric("late_records_total", "Records behind stream time.", total("late")),
             _metric("window_records", "Records in the window.", total("size")),
             _metric("waiting_records", "Records that wait to join the window.", total("waiting")),
             _metric("outliers", "Outliers at the last slide.", outliers),
             _metric("cells", "Non-empty cells at the last slide.", cells, "colour"),
-            _metric("lof_pruned_ratio", "Micro-clusters last ruled out.", most("lof_pruned")),
+            _metric("lof_pruned_ratio", "Micro-clusters last ruled out.", pruned),
             _metric("lof_waiting_slides", "Slides that LOF has yet to finish.", behind),
             _metric("entities", "Entities whose history is held.", total("entities")),
             _metric("stream_time_seconds", "Stream time, as a Unix time.", most("stream_time")),
@@ -94,7 +96,9 @@ class Metrics(Collector):
             value: [group for name, group in groups if config.window.value_in(name) == value]
             for value in map(value_text, config.metrics.groups)
         }
-        for name, meaning, field in _BY_GROUP if members else ():
+        if not members:
+            return
+        for name, meaning, field in _BY_GROUP:
             totals = {value: sum(getattr(g, field) for g in own) for value, own in members.items()}
             yield _metric(name, meaning, totals, "group")
 
@@ -104,7 +108,7 @@ class Metrics(Collector):
         errors = {name: sink.errors for name, sink in sinks}
         refused = {name: sink.refused for name, sink in sinks}
         set_aside = {name: sink.set_aside for name, sink in sinks}
-        age = time.time() - status.committed_at
+        age = status.seconds_since_commit
         return [
             _metric("source_up", "1 while the source can be read.", not source.problems),
             _metric("source_lag", "Unread records of a topic, or bytes of files.", source.lag),

@@ -27,49 +27,48 @@ class Scanned(NamedTuple):
 def find_outliers(
     table: PagedTable, radius: float, needed: int, algorithm: Algorithm, memory: int
 ) -> Scanned:
-    """Only a named cell algorithm raises `DoesNotFit`."""
+    """Run `algorithm`, or choose one. Only a cell algorithm that is named raises `DoesNotFit`."""
     if algorithm != "auto":
-        return Scanned(_run(algorithm, table, radius, needed, memory), algorithm, "as asked")
+        return _run(algorithm, "as asked", table, radius, needed, memory)
     if pages_per_block(table, memory) < table.pages:
         return find_on_disk(table, radius, needed, memory)
     if table.dimensions > _CELL_DIMENSIONS:
-        why = f"the table fits in memory, and {table.dimensions} columns make too many cells"
+        algorithm, why = "nested-loop", f"{table.dimensions} columns make too many cells"
     elif not _is_crowded(table, radius, needed):
-        why = "the table fits in memory, and counts of cells would leave too many rows undecided"
+        algorithm, why = "nested-loop", "counts of cells would leave too many rows undecided"
     else:
-        why = "the table fits in memory, and most rows lie in crowded cells"
-        return _with_fallback("cell", why, table, radius, needed, memory)
-    return Scanned(_run("nested-loop", table, radius, needed, memory), "nested-loop", why)
+        algorithm, why = "cell", "most rows lie in crowded cells"
+    return _try(algorithm, f"the table fits in memory, and {why}", table, radius, needed, memory)
 
 
 def find_on_disk(table: PagedTable, radius: float, needed: int, memory: int) -> Scanned:
-    """FindAllOutsD, or else NL."""
+    """Run FindAllOutsD if its cells fit, and otherwise NL."""
     if table.dimensions <= MAX_GRID_DIMENSIONS:
         why = "the table is on disk, and its cells and undecided rows fit in memory"
-        return _with_fallback("cell-disk", why, table, radius, needed, memory)
+        return _try("cell-disk", why, table, radius, needed, memory)
     why = f"{table.dimensions} columns make too many cells"
-    return Scanned(_run("nested-loop", table, radius, needed, memory), "nested-loop", why)
+    return _run("nested-loop", why, table, radius, needed, memory)
 
 
-def _with_fallback(
-    algorithm: Algorithm, why: str, table: PagedTable, radius: float, needed: int, memory: int
-) -> Scanned:
+def _try(algorithm: Algorithm, why: str, *problem: *tuple[PagedTable, float, int, int]) -> Scanned:
     try:
-        return Scanned(_run(algorithm, table, radius, needed, memory), algorithm, why)
+        return _run(algorithm, why, *problem)
     except DoesNotFit as error:
         why = f"{algorithm} found no room for {error.what}"
-    return Scanned(_run("nested-loop", table, radius, needed, memory), "nested-loop", why)
+    return _run("nested-loop", why, *problem)
 
 
 def _run(
-    algorithm: Algorithm, table: PagedTable, radius: float, needed: int, memory: int
-) -> Outliers:
+    algorithm: Algorithm, why: str, table: PagedTable, radius: float, needed: int, memory: int
+) -> Scanned:
     if not table.rows:
-        return in_row_order([])
-    if algorithm == "nested-loop":
-        return nested_loop(table, radius, needed, pages_per_block(table, memory))
-    find = find_all_outs_m if algorithm == "cell" else find_all_outs_d
-    return find(table, radius, needed, memory)
+        outliers = in_row_order([])
+    elif algorithm == "nested-loop":
+        outliers = nested_loop(table, radius, needed, pages_per_block(table, memory))
+    else:
+        find = find_all_outs_m if algorithm == "cell" else find_all_outs_d
+        outliers = find(table, radius, needed, memory)
+    return Scanned(outliers, algorithm, why)
 
 
 def _is_crowded(table: PagedTable, radius: float, needed: int) -> bool:

@@ -33,10 +33,8 @@ def find_all_outs_m(table: PagedTable, radius: float, needed: int, memory: int) 
     held = rows * (8 * dimensions + 8 + block_bytes(dimensions))
     if held > memory:
         raise DoesNotFit("the table", held + rows * _worst_bytes(dimensions) + _MIN_GRID_BYTES)
-    points, grid = (
-        table.read(0, table.pages),
-        CellGrid(radius, dimensions, memory - held, yellow=False),
-    )
+    points = table.read(0, table.pages)
+    grid = CellGrid(radius, dimensions, memory - held, yellow=False)
     cell_of = np.empty(rows, np.int32)
     for start in range(0, rows, table.page_rows):
         page = slice(start, start + table.page_rows)
@@ -68,10 +66,8 @@ def find_all_outs_d(table: PagedTable, radius: float, needed: int, memory: int) 
 
 def _map_to_cells(table: PagedTable, radius: float, memory: int) -> tuple[CellGrid, Ints]:
     """The grid, and for each of its cells a bit for each zone of pages that has a row in it."""
-    grid, zones = (
-        CellGrid(radius, table.dimensions, memory * 0.9, yellow=False),
-        np.zeros(0, np.int64),
-    )
+    grid = CellGrid(radius, table.dimensions, memory * 0.9, yellow=False)
+    zones = np.zeros(0, np.int64)
     for page in range(table.pages):
         cell_of = _add(grid, table.read(page), table, 0)
         if len(grid) > len(zones):

@@ -36,7 +36,7 @@ class Suspects(NamedTuple):
         return Suspects._make(column.take(places, axis=0) for column in self)
 
     def outliers(self) -> Outliers:
-        """For suspects that have met every row."""
+        """Return the suspects as outliers, once they have met every row."""
         return Outliers(self.rows, self.counts - 1)
 
 

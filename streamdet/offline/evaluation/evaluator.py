@@ -1,7 +1,7 @@
 """Scores a run against the records that are known to be fraud."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +14,11 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, Batch
 from streamdet.core.errors import ConfigError
-from streamdet.core.events import Alert, Emitted
+from streamdet.core.events import Alert
 from streamdet.offline.evaluation.known_fraud import labels_in, read_fraud_ids
+lazy from streamdet.detectors.registry import enabled
 lazy from streamdet.features.keys import NO_SECRET, key_column
+lazy from streamdet.pipeline.step import Step
 
 _MAX_LULL_DAYS = 31
 
@@ -38,13 +40,11 @@ class Score(Struct):
 class Quality(Struct):
     frauds: int
     days: float | None
-    detectors: dict[str, Score]  # with both on, also "either"
+    detectors: dict[str, Score]  # with several on, also "either"
 
 
 class Evaluator:
-    """A group's recorder, and a receiver of alerts."""
-
-    kinds = ("alert",)
+    """Owns the labels and amounts of a run's records, and which of them had an alert."""
 
     def __init__(self, config: Config, column: str | None, ids_file: Path | None) -> None:
         if column and ids_file:
@@ -57,22 +57,25 @@ class Evaluator:
         self.labelled = bool(column or ids_file)
         self._amount = next(filter(None, (f.number for f in config.features.values())), None)
         self._frauds: set[tuple[str | int, ...]] = set()  # by their places in the source
-        self._alerted: dict[str, set[tuple[str | int, ...]]] = {"distance": set(), "lof": set()}
+        self._alerted = defaultdict[str, set[tuple[str | int, ...]]](set)
         self._amounts: list[Floats] = [np.empty(0)]
         self._labels: list[Bools] = [np.empty(0, np.bool_)]
         self._days: set[int] = set()
         self._first, self._last = np.inf, -np.inf
         self._ranked: tuple[Floats, Ints] | None = None
 
-    def record(self, first: int, batch: Batch, stream_times: Ints, values: Floats | None) -> None:
-        if values is None:
-            return
+    def add(self, step: Step) -> None:
+        for _, records in step.records:
+            if records.values.size:  # or they are the warm-up's, and will come again
+                self._add_records(records.batch, records.stream_times)
+        for alert in (each.event for each in step.events if isinstance(each.event, Alert)):
+            self._alerted[alert.detector].add(tuple(alert.source.values()))
+
+    def _add_records(self, batch: Batch, stream_times: Ints) -> None:
         days = stream_times // DAY
         self._days.update(days[np.diff(days, prepend=days[0] - 1) != 0].tolist())
-        self._first, self._last = (
-            min(self._first, stream_times[0]),
-            max(self._last, stream_times[-1]),
-        )
+        self._first = min(self._first, stream_times[0])
+        self._last = max(self._last, stream_times[-1])
         if not self.labelled:
             return
         labels = self.is_fraud(batch)
@@ -84,10 +87,6 @@ class Evaluator:
         )
         for origin, position in zip(origins.tolist(), positions.tolist(), strict=True):
             self._frauds.add(tuple(batch.origins[origin].describe(position).values()))
-
-    def write(self, emitted: Sequence[Emitted]) -> None:
-        for alert in (each.event for each in emitted if isinstance(each.event, Alert)):
-            self._alerted[alert.detector].add(tuple(alert.source.values()))
 
     def is_fraud(self, batch: Batch) -> Bools:
         if self._column:
@@ -104,7 +103,7 @@ class Evaluator:
 
     @property
     def days(self) -> float | None:
-        """Of stream time, less any long lull, which a mistyped year would make."""
+        """The days of stream time, less any long lull, which a mistyped year would make."""
         lulls = np.diff(sorted(self._days))
         days = (self._last - self._first) / DAY - lulls[lulls > _MAX_LULL_DAYS].sum()
         return float(days) if days > 0 else None
@@ -121,10 +120,9 @@ class Evaluator:
 
     def quality(self) -> Quality:
         self.check_ids()
-        config = self._config
-        alerted = {name: self._alerted[name] for name in self._alerted if getattr(config, name)}
+        alerted = {each.name: self._alerted[each.name] for each in enabled(self._config)}
         if len(alerted) > 1:
-            alerted["either"] = alerted["distance"] | alerted["lof"]
+            alerted["either"] = set().union(*alerted.values())
         scores = {
             name: self.score(len(own), len(own & self._frauds)) for name, own in alerted.items()
         }

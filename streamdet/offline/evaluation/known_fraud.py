@@ -24,15 +24,15 @@ def labels_in(batch: Batch, column: str) -> Bools:
 
 
 def read_fraud_ids(path: Path, id_field: str | None) -> tuple[pa.StringArray, int]:
-    """And how many are surely ids: the first line of a bare list may be one, or a heading."""
+    """Return the ids, and their number without a first line that may be a heading."""
     try:
         batches = list(Files([str(path)], InputSchema((), others=True).with_label(id_field)))
     except MissingColumn:
         batches, id_field = list(Files([str(path)], InputSchema((), others=True))), None
     ids, doubtful = set[str](), set[str]()
     for batch in batches:
-        for row in batch.rejected:
-            raise ConfigError(f"{path} line {row.position}: {row.reason}")
+        if bad := batch.rejected:
+            raise ConfigError(f"{path} line {bad[0].position}: {bad[0].reason}")
         columns = [Column(name, batch.other_texts(name)) for name in batch.others]
         best = max(columns, key=lambda column: words.weight(column.words, words.ID))
         listed, name = np.ones(len(batch), np.bool_), id_field or best.name

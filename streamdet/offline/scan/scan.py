@@ -1,18 +1,19 @@
 """Runs a batch algorithm on one table of any size."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec import Struct
 
-from streamdet.config.units import size_text
+from streamdet.config.units import parse_memory, size_text
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.core.events import Outlier, Reject, rejects_of
 from streamdet.features.table_scaling import Scale, fit_scaling
 from streamdet.offline.read_ahead import ReadAhead
-from streamdet.offline.replay import Progress, Readable
+from streamdet.offline.replay import Progress, Readable, ShowProgress
 from streamdet.offline.scan.table import ScanTable
 from streamdet.pipeline.counts import Counts
 from streamdet.storage.paged_table import page_rows_for
@@ -31,18 +32,35 @@ _HOPELESS_ROWS = 100_000
 log = logging.getLogger(__name__)
 
 
-class Question(NamedTuple):
-    """Distance outliers if there is a radius, and otherwise the top LOF."""
+class Question(Struct):
+    """A scan's options: for distance outliers if there is a radius, and otherwise for LOF."""
 
     radius: float | None
     min_neighbors: int | None
     fraction: float | None
     algorithm: Algorithm
-    top: int
-    neighbors: int
+    top: int | None
+    neighbors: int | None
     scale: Scale
-    memory: int | None
+    memory: str | None
     scheduler: str | None
+
+    def __post_init__(self) -> None:
+        has_threshold = (self.fraction, self.min_neighbors) != (None, None)
+        if self.top and (has_threshold or self.radius is not None or self.algorithm != "auto"):
+            raise ConfigError("--top goes with --neighbors, and not with the options for distances")
+        if not self.top and (self.neighbors or self.radius is None or not has_threshold):
+            raise ConfigError("give --radius with --fraction or --min-neighbors, or give --top")
+        if self.scheduler and (self.top or self.algorithm.startswith("cell")):
+            raise ConfigError("--scheduler runs the nested loop, so not --top or a cell algorithm")
+        if self.radius is not None and not 0 < self.radius < math.inf:
+            raise ConfigError("--radius must be a finite number above 0")
+        if self.fraction is not None and not 0 < self.fraction < 1:
+            raise ConfigError("--fraction must lie between 0 and 1, such as 0.999")
+
+    @property
+    def budget(self) -> int | None:
+        return None if self.memory is None else parse_memory("--memory", self.memory)
 
 
 class ScanSummary(Counts, kw_only=True):
@@ -59,10 +77,12 @@ class Scan:
         columns: list[str],
         question: Question,
         cluster: Cluster | None,
-        on_progress: Callable[[Progress], None],
+        on_progress: ShowProgress | None,
     ) -> None:
-        self._question, self._cluster, self._on_progress = question, cluster, on_progress
-        self._memory = int((question.memory or USUAL_MEMORY) * _PLANNED_SHARE)
+        self._question = question
+        self._cluster = cluster
+        self._on_progress = on_progress or (lambda now: None)
+        self._memory = int((question.budget or USUAL_MEMORY) * _PLANNED_SHARE)
         page_rows = page_rows_for(self._memory, len(columns))
         self.table = ScanTable(columns, min(page_rows, _SHARED_PAGE_ROWS) if cluster else page_rows)
         self.summary = ScanSummary()
@@ -131,21 +151,23 @@ class Scan:
             ) from None
         summary.algorithm, summary.why = scanned.algorithm, scanned.why
         summary.needed, summary.alerts = needed, len(scanned.outliers.rows)
+        summary.by_detector = {"distance": summary.alerts, "lof": 0}
         return self.table.results(*scanned.outliers)
 
     def _by_lof(self) -> Iterator[list[Outlier]]:
         question, points, summary = self._question, self.table.points, self.summary
-        needs = points.rows * lof_bytes(points.dimensions, question.neighbors)
+        top, neighbors = question.top or 0, question.neighbors or 10
+        needs = points.rows * lof_bytes(points.dimensions, neighbors)
         if question.memory and needs > self._memory:
             raise StreamdetError(
                 "--top holds the table in memory, and needs up to --memory "
                 + size_text(needs / _PLANNED_SHARE)
             )
-        rows, scores = top_lof(points.read(0, points.pages), question.top, question.neighbors)
+        rows, scores = top_lof(points.read(0, points.pages), top, neighbors)
         if points.rows and not len(rows):
             log.warning("there are no scores, with no more than --neighbors distinct rows")
         summary.algorithm, summary.why = "lof", "--top was given"
-        summary.alerts = summary.lof_alerts = len(rows)
+        summary.alerts, summary.by_detector = len(rows), {"distance": 0, "lof": len(rows)}
         return self.table.results(rows, scores=scores)
 
     def _show_reads(self, doing: str) -> None:

@@ -25,10 +25,10 @@ class StoredHistory:
             raise ConfigError("this state has no groups; leave out --group")
         if groups and name not in groups:
             raise ConfigError(f"name one of the groups with --group; {suggest(name or '', groups)}")
-        if name is None or name not in groups or not groups[name].judging:
+        if name is None or name not in groups or not groups[name].state.window:
             raise StreamdetError(f"the warm-up in {database.folder} has not ended; scan it later")
         self._records = records_of(database, name)
-        self.columns = list(columns) or [name for name, _ in groups[name].meaning.features]
+        self.columns = list(columns) or [name for name, _ in groups[name].schema.features]
 
     def __iter__(self) -> Iterator[Batch]:
         origins = Origins()
@@ -40,7 +40,7 @@ class StoredHistory:
                 for name in names
                 if name.startswith(kind)
             }
-            for name in set(self.columns) - set(numeric):
+            if name := min(set(self.columns) - set(numeric), default=None):
                 raise ConfigError(f"the pages have no column {name!r}; {suggest(name, numeric)}")
             sources, positions = stored_origins(page["origin"], origins), page["position"]
             columns = {"origin": sources, "position": positions}

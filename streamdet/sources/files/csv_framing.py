@@ -19,7 +19,7 @@ def frame_rows(
     """Split `data`, which starts on `line` and ends with a line break, into rows of `fields`.
 
     Up to `unnamed` more, under blank headings, are dropped.
-    Returns the sound rows' bytes and lines, the other rows' lines and faults, the number of bytes
+    Returns the valid rows' bytes and lines, the other rows' lines and faults, the number of bytes
     used and the next line.
     """
     source = np.frombuffer(data, np.uint8)

@@ -140,8 +140,8 @@ def column_places(schema: InputSchema, header: Sequence[str]) -> dict[str, int]:
     names = (name for name in schema.names if name in schema.needed or _plain(name) in present)
     places = {name: column_index(name, header) for name in names}
     taken = set(places.values())
-    for place, name in enumerate(header[:MAX_COLUMNS]) if schema.others else ():
-        if name and place not in taken:
+    for place, name in enumerate(header[:MAX_COLUMNS]):
+        if schema.others and name and place not in taken:
             places.setdefault(name, place)
     return places
 

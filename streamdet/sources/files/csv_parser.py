@@ -66,8 +66,7 @@ class CsvParser:
         return pa.csv.read_csv(
             copy.getvalue(),
             pa.csv.ReadOptions(
-                column_names=[str(place) for place in range(fields)],
-                block_size=block_bytes,
+                column_names=[str(place) for place in range(fields)], block_size=block_bytes
             ),
             pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
             pa.csv.ConvertOptions(
@@ -79,7 +78,7 @@ class CsvParser:
         )
 
     def _read_header(self, data: bytes, final: bool) -> int:
-        """Returns the bytes up to its end."""
+        """Find the header, and return how many bytes lie before the first row."""
         if not (header := find_header(data, self._schema.needed, final)):
             return 0
         # A row that is taken for the header may hold a card number.

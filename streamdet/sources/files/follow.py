@@ -142,8 +142,10 @@ class FileSource:
 
     def _add_files(self, new: list[Found], due: set[str]) -> None:
         """A file that comes back, as when its folder is mounted late, goes on where it was."""
+        if not new:
+            return
         earlier = defaultdict[int | str, list[str]](list)
-        for key, position in self._gone.items() if new else ():
+        for key, position in self._gone.items():
             if position.has_rows:
                 earlier[position.inode].append(key)
                 earlier[position.path].append(key)
@@ -228,10 +230,8 @@ class FileSource:
         self._max_gone = max(self._max_gone, _REMEMBERED_FILES + len(self._files))
         while self._gone:
             key, oldest = next(iter(self._gone.items()))
-            if (
-                len(self._gone) <= self._max_gone
-                and time.time() - oldest.gone_at < _REMEMBER_SECONDS
-            ):
+            is_recent = time.time() - oldest.gone_at < _REMEMBER_SECONDS
+            if is_recent and len(self._gone) <= self._max_gone:
                 break
             del self._gone[key]
             self._changed[key] = None

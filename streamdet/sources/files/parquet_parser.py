@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def parse_parquet(file: IO[bytes], schema: InputSchema, memory: int | None) -> Iterator[RawRows]:
-    """Rows are numbered from 1."""
+    """Yield the file's rows, numbered from 1."""
     file.flush()
     # Not the Python file: were Arrow's threads to free it at exit, the process would hang.
     with pa.OSFile(os.dup(file.fileno())) as native:

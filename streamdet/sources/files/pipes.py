@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 STDIN = "-"
@@ -26,11 +28,18 @@ class Pipe(io.RawIOBase):
 
 
 class Opener:
-    """Opens files. While it is `looking`, what it reads of a pipe is kept for the next time."""
+    """Opens files, and owns what has been read of each pipe."""
 
     def __init__(self) -> None:
-        self.looking = False
+        self._peeking = False
         self._pipes: dict[str, tuple[int, bytearray]] = {}
+
+    @contextmanager
+    def peeking(self) -> Iterator[None]:
+        """Keep what is read of a pipe meanwhile, so that it can be read again."""
+        self._peeking = True
+        yield
+        self._peeking = False
 
     def open(self, path: str) -> io.BufferedReader:
         if path != STDIN and (os.path.isfile(path) or os.path.isdir(path)):
@@ -39,4 +48,4 @@ class Opener:
             # Not sys.stdin itself: a thread that holds its lock at exit aborts the interpreter.
             descriptor = sys.stdin.fileno() if path == STDIN else os.open(path, os.O_RDONLY)
             self._pipes[path] = descriptor, bytearray()
-        return io.BufferedReader(Pipe(*self._pipes[path], self.looking))
+        return io.BufferedReader(Pipe(*self._pipes[path], self._peeking))

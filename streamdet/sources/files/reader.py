@@ -114,7 +114,7 @@ class Files:
     def _tables(
         self, file: io.BufferedReader, name: str, stack: ExitStack
     ) -> list[tuple[Origin, Iterator[RawRows]]]:
-        """A file has one, unless it is a workbook."""
+        """Return the file's tables: one, or a workbook's sheets."""
         stream: io.BufferedReader | gzip.GzipFile = file
         if file.peek(2).startswith(GZIP):
             stream = stack.enter_context(gzip.GzipFile(fileobj=file))
@@ -159,7 +159,7 @@ class Files:
             count += len(rows.positions)
             unseen -= {name for name in unseen if len(rows.columns[name].drop_null())}
             yield rows
-        for name in sorted(unseen) if count else ():
+        for name in sorted(unseen if count else ()):
             if name in (*self._schema.keys, *self._schema.extras):
                 raise ConfigError(f"no record has the field {name!r}; check its spelling")
             log.warning("no record has the field %r", name)

@@ -46,7 +46,7 @@ class Column:
 
     @cached_property
     def is_dates(self) -> bool:
-        """Written out, as opposed to counted."""
+        """Whether most values are calendar dates, and not counts of time."""
         calendars = [f for f in time_formats(self._probes) if f == "iso8601" or "-first" in f]
         times = read_times(self._probes, calendars[0]) if calendars else np.empty(0)
         return bool(np.count_nonzero(times != NO_TIME) > _MAJORITY * len(self._probes))

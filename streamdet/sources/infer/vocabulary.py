@@ -18,7 +18,7 @@ def weight(words: Sequence[str], weights: Mapping[str, float]) -> float:
 
 
 def _counts_inside(word: str, value: float) -> bool:
-    """But "count" says nothing against an account."""
+    """Whether a word also counts inside others, as "count" must not in "account"."""
     return word in ("card", "date") or len(word) >= _SHORTEST_PART + (value < 0)
 
 

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class KafkaSource:
-    """A position is the next offset, and the offset and print of the last message read."""
+    """Owns the consumer, and each partition's next offset with its last message's checksum."""
 
     def __init__(
         self,

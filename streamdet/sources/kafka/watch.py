@@ -120,7 +120,7 @@ class TopicWatch:
         }
 
     def commit(self) -> None:
-        """Nothing is lost without these, so a failure is no more than a warning."""
+        """Commit offsets to the group. Nothing is lost without them, so a failure only warns."""
         offsets = self.to_commit
         if self._client and self._source.group and offsets != self._committed:
             self._committed = offsets

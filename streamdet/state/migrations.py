@@ -6,15 +6,7 @@ can run them on a copy in memory. A step that has been released is never edited.
 
 import json
 import sqlite3
-import zlib
-
-
-def checksum(*values: object) -> int:
-    """The CRC-32 of a row's values, as SQL's function `checksum` gives it."""
-    total = 0
-    for value in values:
-        total = zlib.crc32(value if isinstance(value, bytes) else f"{value}\0".encode(), total)
-    return total
+from typing import Any
 
 
 def _execute(connection: sqlite3.Connection, script: str) -> None:
@@ -44,18 +36,39 @@ def _create_format_1(connection: sqlite3.Connection) -> None:
     _execute(connection, script)
 
 
+def _group_in_format_2(group: dict[str, Any]) -> dict[str, Any]:
+    state = {key: group[key] for key in ("arrived", "primed", "alerts", "warmup")}
+    state["clock"] = group["clock"] + [2**63 - 1] * 4  # nothing is known of the times' resolution
+    window = state["window"] = group["judging"]
+    if window:
+        window["calibration"] = group["learnt"] | {"radius": window["radius"]}
+        window["undelayed_start"], window["last_event"] = window["lof_start"], window["last_slide"]
+        for slide in window["lof_waiting"]:
+            slide["undelayed_start"], slide["arrivals"] = slide["start"], slide["end"]
+            slide["stream_time"], slide["order"] = slide["stamp"], 0
+        window["waiting"] = [["lof", slide] for slide in window["lof_waiting"]]
+    return {"schema": group["meaning"], "snapshot_at": group["history_at"], "state": state}
+
+
 def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
-    for row, kind, name, text in connection.execute("SELECT rowid, * FROM settings").fetchall():
-        value = json.loads(text)
+    rows = connection.execute("SELECT kind, name, value FROM settings")
+    old, new = {(kind, name): json.loads(text) for kind, name, text in rows}, {}
+    for (kind, name), value in old.items():
         if kind == "position" and name.startswith("file:"):
             value["has_rows"] = value["line"] > 1 + bool(value["header"])
+        elif kind == "counts":
+            by_lof = value.pop("lof_alerts")
+            value["by_detector"] = {"distance": value["alerts"] - by_lof, "lof": by_lof}
         elif kind == "group":
-            value["clock"] += [2**63 - 1] * 4  # nothing is known of the times' resolution
-        else:
-            continue
-        connection.execute(
-            "UPDATE settings SET value = ? WHERE rowid = ?", [json.dumps(value), row]
-        )
+            if judging := value["judging"]:
+                outliers = old.get(("outliers", name))
+                new["detectors", name] = {"distance": outliers, "lof": judging["lof_alerted"]}
+            value = _group_in_format_2(value)
+        if kind != "outliers":
+            new[kind, name] = value
+    connection.execute("DELETE FROM settings")
+    values = [(*key, json.dumps(value)) for key, value in new.items()]
+    connection.executemany("INSERT INTO settings VALUES (?, ?, ?)", values)
     script = """
     ALTER TABLE settings ADD COLUMN checksum INTEGER;
     UPDATE settings SET checksum = checksum(kind, name, value);
@@ -72,15 +85,5 @@ def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
     _execute(connection, script)
 
 
-_STEPS = [_create_format_1, _upgrade_to_format_2]
-FORMAT_VERSION = len(_STEPS)
-
-
-def upgrade(connection: sqlite3.Connection, version: int) -> None:
-    """Bring a database of format `version`, or 0 for a new one, up to date in one transaction."""
-    connection.create_function("checksum", -1, checksum)
-    connection.execute("BEGIN IMMEDIATE")
-    with connection:
-        for step in _STEPS[version:]:
-            step(connection)
-        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+MIGRATIONS = (_create_format_1, _upgrade_to_format_2)
+FORMAT_VERSION = len(MIGRATIONS)

@@ -1,0 +1,102 @@
+"""Explains a record that a daemon's state folder retains."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice, takewhile
+
+import msgspec
+import numpy as np
+
+from streamdet.config.schema import Config
+from streamdet.core.errors import ConfigError, StreamdetError, quote
+from streamdet.core.events import Alert, Suppressed, alert_in
+from streamdet.detectors.registry import apply_config, enabled
+from streamdet.features.keys import NO_SECRET
+from streamdet.offline.explain.explanation import (
+    MAX_EXPLAINED,
+    Explanation,
+    RecordContext,
+    add_events,
+    identify,
+    measure,
+    rows_with_id,
+)
+from streamdet.pipeline.group import GroupState
+from streamdet.state.folders import open_folder, secret_of, state_folders
+from streamdet.state.group_store import FeatureSchema, records_of, saved_groups
+from streamdet.state.stored_records import from_pages
+from streamdet.storage.database import Database
+from streamdet.storage.journal import Journal
+from streamdet.storage.record_log import RecordLog
+
+_KNOWN = ("record_id", "time", "source", "group", "record", "features", "nearest")
+
+
+def explain_stored(config: Config, record_id: str) -> list[Explanation]:
+    explanations: list[Explanation] = []
+    for folder in state_folders(config):
+        with closing(open_folder(folder, read_only=True)) as database:
+            explanations += islice(_from_pages(config, database, record_id), MAX_EXPLAINED)
+            # A record may have left the pages while its alerts are still in the journal.
+            for alert in map(alert_in, events := _alerts_of(database, record_id)):
+                if all(each.source != alert.source for each in explanations):
+                    explanations.append(Explanation(**{key: getattr(alert, key) for key in _KNOWN}))
+                    add_events(explanations[-1], events)
+    if not explanations:
+        raise StreamdetError(
+            f"no retained record has the id {quote(record_id)}; it may be older, rejected, "
+            "filtered or not yet read. To look in history, name its FILE"
+        )
+    return explanations[:MAX_EXPLAINED]
+
+
+def _alerts_of(database: Database, record_id: str) -> list[Alert | Suppressed]:
+    bodies = Journal(database).containing(b'"record_id":' + msgspec.json.encode(record_id))
+    events = (msgspec.json.decode(body, type=Alert | Suppressed) for body in bodies)
+    return [event for event in events if alert_in(event).record_id == record_id]
+
+
+def _from_pages(config: Config, database: Database, record_id: str) -> Iterator[Explanation]:
+    try:
+        secret = secret_of(database, config)
+    except StreamdetError, OSError:  # without the key, an id is found only as events show it
+        secret = NO_SECRET
+    for name, saved in saved_groups(database).items():
+        if saved.schema != FeatureSchema.of(config):
+            raise ConfigError(
+                f"the state in {database.folder} was made with other features or groups"
+            )
+        log = records_of(database, name)
+        for records in filter(None, (from_pages([page], config, secret) for page in log.read())):
+            for row in rows_with_id(config, records.batch, record_id, secret):
+                explanation = identify(config, records.batch, row, name)
+                add_events(explanation, _alerts_of(database, explanation.record_id))
+                _measure(config, log, saved.state, records.first + row, explanation)
+                yield explanation
+
+
+def _measure(
+    config: Config, log: RecordLog, state: GroupState, number: int, explanation: Explanation
+) -> None:
+    if not (window := state.window):
+        explanation.reasons.append("it will be judged when the warm-up ends")
+        return
+    if number < state.primed and not explanation.events:
+        explanation.reasons.append("it is history from state.prime or relearn, and raises no alert")
+    scored = min([window.evaluated_arrivals, *(each.undelayed_start for _, each in window.waiting)])
+    if number >= scored and any(each.ignores_delay for each in enabled(config)):
+        explanation.reasons.append("a slide with it is still to be scored")
+    start = 0 if number < state.warmup else number - 2 * config.window.capacity - 1
+    end = max(number + 1, state.warmup)
+    pages = takewhile(lambda page: page[0] < end, log.read(start))
+    if records := from_pages(pages, config, NO_SECRET):
+        # `relearn` may have had no way to compute today's features for the oldest.
+        unknown = np.flatnonzero(np.isnan(records.values).any(axis=1))
+        if (start := records.first + int(unknown.max(initial=-1)) + 1) > number:
+            explanation.reasons.append(
+                "it was stored with other features, so it cannot be measured"
+            )
+            return
+        records = records.between(start, end)
+        calibration = apply_config(config, window.calibration, records.values)
+        measure(config, RecordContext(records, number, state.warmup, calibration), explanation)
