@@ -16,9 +16,9 @@ from end_to_end import run
 from kafka import KafkaConsumer, TopicPartition
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from brokers import Noida
-from daemons import Daemon, messages
-from support import DEFAULT_CONFIG, MARCH, WITH_LOF, payments
+from support.brokers import Noida
+from support.daemons import Daemon, messages
+from support.product import DEFAULT_CONFIG, MARCH, WITH_LOF, payments
 
 ALERTS = '[[sink]]\ntype = "file"\npath = "out.jsonl"\n'
 PARTITIONS = [0, 1, 2, 3]

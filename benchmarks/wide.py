@@ -13,8 +13,8 @@ import pyarrow.parquet
 from end_to_end import replay_command, run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from daemons import Daemon
-from support import DEFAULT_CONFIG, MARCH, WITH_LOF
+from support.daemons import Daemon
+from support.product import DEFAULT_CONFIG, MARCH, WITH_LOF
 
 ROWS = 500_000
 SINK = '[[sink]]\ntype = "file"\npath = "out.jsonl"\n'

@@ -4,8 +4,16 @@ import signal
 from contextlib import closing
 
 import pytest
-from brokers import MockCluster, Noida
-from daemons import Daemon, WebServer
+from support.brokers import MockCluster, Noida
+from support.daemons import Daemon, WebServer, traffic
+from support.exports import FRAUDS, RECORDS
+from support.product import (
+    as_csv,
+    command,
+)
+
+from streamdet.state import group_store
+from streamdet.storage import record_log
 
 _NEEDS = "needs the program "
 
@@ -37,7 +45,7 @@ def daemons(tmp_path):
     made = []
 
     def make():
-        made.append(Daemon(tmp_path / f"daemon{len(made)}"))
+        made.append(Daemon(tmp_path / f"daemon{len(made)}", forked=True))
         return made[-1]
 
     yield make
@@ -67,3 +75,33 @@ def web():
     with WebServer() as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(record_log, "PAGE_ROWS", 200)
+    monkeypatch.setattr(group_store, "_MIN_SNAPSHOT_GAP", 300)
+
+
+@pytest.fixture
+def export(tmp_path):
+    header, *rows = as_csv(RECORDS).splitlines()
+    labelled = [f"{row},{int(n in FRAUDS or n == 5)}" for n, row in enumerate(rows)]
+    (tmp_path / "p.csv").write_text("\n".join([header + ",fraud", *labelled]) + "\n")
+    return lambda *arguments, **options: command(*arguments, cwd=tmp_path, **options)
+
+
+@pytest.fixture(scope="module")
+def finished_run(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("finished"))
+    daemon.append("a.csv", as_csv(traffic(24_128)))
+    assert daemon.start().until_read(24_128).stop() == 0
+    return daemon.folder
+
+
+@pytest.fixture
+def stopped(daemon, finished_run):
+    """A daemon that has read 24,128 records."""
+    for name in ("state", "in"):
+        shutil.copytree(finished_run / name, daemon.folder / name, dirs_exist_ok=True)
+    return daemon

@@ -11,7 +11,7 @@ import tomllib
 import zlib
 from pathlib import Path
 
-DEFAULT = Path(__file__).with_name("default.toml").read_bytes()
+DEFAULT = Path(__file__).with_name("support").joinpath("default.toml").read_bytes()
 WORDS = b"""
 [filter] [dedupe] [audit] [alerts] [[mute]] [[sink]] [http] [metrics] [source] [state] in not_in
 min max last every memory cooldown value field until type path url max_rate listen token groups

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from prometheus import scraping
-from support import strict_json
+from support.product import strict_json
+from support.prometheus import scraping
 
 from streamdet.config.endpoints import check_addresses
 from streamdet.config.load import parse_config

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import command
+from support.product import command
 
 from streamdet.config.load import load_config, parse_config
 

@@ -11,15 +11,23 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 import pytest
-from cards import card_number, leaked, passes_luhn, spellings
-from daemons import SETTINGS, traffic
-from support import as_batch_with, as_csv, command, config_with, iso, run_pipeline
+from oracles.cards import card_number, leaked, passes_luhn, spellings
+from support.daemons import SETTINGS, messages, traffic
+from support.product import (
+    as_batch_with,
+    as_csv,
+    command,
+    config_with,
+    iso,
+    run_pipeline,
+)
 
 from streamdet.core.masking import mask_cards, mask_field, mask_unparsed
 from streamdet.sources.files.ordering import TimeOrder
 
 CARD, MISTYPED, SHOWN = "4539148803436467", "4539148803436468", "************6467"
 EVERY_EVENT = '["alert", "suppressed", "window", "reject", "dead_letter", "drift", "audit"]'
+VISA, OTHER_VISA = "4111111111111111", "4000000000061111"
 
 
 def shown_in_alert(**columns):
@@ -183,3 +191,59 @@ def test_a_sorts_temporary_file_holds_no_card():
         assert [card for batch in order for card in batch.texts("card").to_pylist()] == [CARD] * 500
     assert len(written) > 500 * len(CARD)
     assert CARD.encode() not in written
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (f"paid by {VISA}.", "paid by ************1111."),
+        ("4111 1111 1111 1111 12/29", "************1111 12/29"),
+        ("2025 4539 7788 6501 3653", "2025 ************3653"),
+        ("19.03.4539778865013653", "19.03.************3653"),
+        ("4539\xa07788\xa06501\xa03653", "************3653"),
+        ("x0004539778865013653", "x************3653"),
+        ("3782-822463-10005", "************0005"),
+        ("3782 822463 10005 12", "************0005 12"),
+        *(
+            (same, same)
+            for same in ["4111111111111112", f"0.{VISA}", "1767225600000", f"99{VISA}99"]
+        ),
+    ],
+)
+def test_masking_in_text(text, shown):
+    assert mask_cards(text) == shown
+
+
+def test_no_card_number_leaves_the_daemon_or_reaches_its_disk(daemon):
+    numbers = [VISA, OTHER_VISA, "5500 0000 0000 0004", "4111111111111112"]
+    records = [(time, numbers[n % 4], amount) for n, (time, _, amount) in enumerate(traffic(9000))]
+    lines = [line.replace(b"shop", f"ref {VISA}".encode()) for line in messages(records)]
+    lines.insert(5, json.dumps({"id": "x", "time": "2026-03-01", "amount": VISA + "?"}).encode())
+    sink = (
+        '[[sink]]\ntype = "file"\npath = "out.jsonl"\nevents = ["alert", "reject", "dead_letter"]\n'
+    )
+    daemon.configure(sinks=sink)
+    daemon.append("a.jsonl", b"\n".join(lines[:5001]) + b"\n")
+    daemon.start().until_read(5001).stop()
+    daemon.append("a.jsonl", b"\n".join(lines[5001:]) + b"\n")
+    daemon.start().until_read(9001).stop()
+
+    events = daemon.events()
+    written = [
+        path.read_bytes()
+        for path in daemon.folder.rglob("*")
+        if path.is_file() and path.parent.name != "in"
+    ]
+    written += [base64.b64decode(event["message"]) for event in events if "message" in event]
+    assert not [number for number in numbers for data in written if number.encode() in data]
+    alerts = [event for event in events if event["type"] == "alert"]
+    assert alerts[0]["record"]["merchant"] == "ref ************1111"
+
+    daemon.configure(settings=SETTINGS.replace("[fields]", "[fields]\nmask = false"))
+    options = ["-c", "c.toml", "--events", "alert", "--order", "arrival"]
+    bare = command("replay", "in/a.jsonl", *options, cwd=daemon.folder).events
+    assert {alert["record"]["card"] for alert in bare} == set(numbers)
+    assert [alert["features"] for alert in alerts] == [alert["features"] for alert in bare]
+
+    (daemon.folder / "state" / "key").write_text("another")
+    assert "is not the key" in command("run", "-c", "c.toml", cwd=daemon.folder).stderr

@@ -6,7 +6,7 @@ import subprocess
 import zipfile
 
 import pytest
-from support import DEFAULT_CONFIG, STREAMDET
+from support.product import DEFAULT_CONFIG, STREAMDET
 
 HEADER = b"id,time,card,merchant,amount\n"
 ROW = b"1,2026-03-01,c,m,5\n"

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import DEFAULT_CONFIG, config_with
+from support.product import DEFAULT_CONFIG, config_with
 
 from streamdet.config.endpoints import check_addresses
 from streamdet.config.load import load_config
@@ -50,7 +50,7 @@ def test_durations():
     assert seconds == [90, 5400, 8640, 0.005]
 
 
-@pytest.mark.parametrize("path", sorted((Path(__file__).parents[1] / "configs").glob("*.toml")))
+@pytest.mark.parametrize("path", sorted((Path(__file__).parents[2] / "configs").glob("*.toml")))
 def test_the_sample_configs_load(path):
     assert load_config(path).features
 

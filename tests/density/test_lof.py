@@ -2,10 +2,10 @@ import doctest
 import tracemalloc
 
 import numpy as np
-import oracle
 import pytest
-import streams
+from oracles import naive_outliers
 from sklearn.neighbors import LocalOutlierFactor
+from support import streams
 
 from streamdet import LofWindow, lof_scores, top_lof
 from streamdet.core import cores
@@ -39,7 +39,7 @@ def assert_is_top(found, expected, count, first=0):
 def test_a_tables_scores_equal_the_oracles(shape, dimensions, duplicates):
     rng = np.random.default_rng([dimensions, SHAPES.index(shape)])
     points, k = shape(rng, 400, dimensions), int(rng.choice([1, 3, 10, 31, 70]))
-    expected = oracle.lof(points, k, duplicates)
+    expected = naive_outliers.lof(points, k, duplicates)
     np.testing.assert_allclose(
         lof_scores(points, k, duplicates), expected, rtol=1e-9, equal_nan=False
     )
@@ -56,13 +56,16 @@ def test_a_window_equals_the_oracle_after_every_slide(seed):
     extent = (
         {"duration": duration, "min_records": 4, "max_records": 220} if duration else {"size": 220}
     )
-    lof, twin = LofWindow(k, 7, duplicates=duplicates, **extent), oracle.Window(220, duration, 4)
+    lof, twin = (
+        LofWindow(k, 7, duplicates=duplicates, **extent),
+        naive_outliers.Window(220, duration, 4),
+    )
     for start, end in streams.cuts(rng, len(points), 90):
         lof.extend(points[start:end], times[start:end])
         for time in times[start:end]:
             twin.arrive(time)
         if twin.members:
-            expected = oracle.lof(points[twin.members], k, duplicates)
+            expected = naive_outliers.lof(points[twin.members], k, duplicates)
             assert_is_top(lof.top(), expected, 7, twin.members[0])
             np.testing.assert_allclose(lof.scores(), expected, rtol=1e-9, equal_nan=False)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from daemons import SETTINGS, traffic
-from support import as_batch, as_csv, command, config_with, run_pipeline, settled
+from support.daemons import SETTINGS, traffic
+from support.product import as_batch, as_csv, command, config_with, run_pipeline, settled
 
 from streamdet.core.events import Alert, Audit
 from streamdet.pipeline.pipeline import Pipeline

@@ -2,12 +2,12 @@ import signal
 import sys
 
 import numpy as np
-import oracle
 import pytest
-import streams
-from daemons import SETTINGS, alerts_in, traffic
-from support import MARCH, STREAMDET, as_csv, command, config_with, payments, run_pipeline
-from test_recovery import run_with_restarts
+from oracles import naive_outliers
+from support import streams
+from support.daemons import SETTINGS, alerts_in, traffic
+from support.product import MARCH, STREAMDET, as_csv, command, config_with, payments, run_pipeline
+from support.restarts import run_with_restarts
 
 from streamdet.config.load import parse_config
 
@@ -48,7 +48,7 @@ def test_tops_and_alerts_equal_the_oracles_at_every_slide(seed):
     points, alerted, seen = np.rint(amounts / 0.05), [], set()
     for slide in (event for event in events if event["type"] == "window"):
         members = range(slide["records"] - slide["size"], slide["records"])
-        scores = dict(zip(members, oracle.lof(points[members], 6).round(9), strict=True))
+        scores = dict(zip(members, naive_outliers.lof(points[members], 6).round(9), strict=True))
         ranked = sorted(members, key=lambda number, scores=scores: -scores[number])
         listed = [(int(each["record_id"]), each["score"]) for each in slide["top"]]
         assert listed == [(number, pytest.approx(scores[number])) for number in ranked[:2]]
@@ -116,10 +116,9 @@ def test_lof_has_no_delay_and_changes_no_distance_alert():
 
 
 STALLED = """
-import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from streamdet.cli.main import main
-from streamdet.detectors.lof import LofDetector
-LofDetector._evaluate = lambda *arguments: threading.Event().wait()
+ThreadPoolExecutor.submit = lambda *arguments: Future()
 main()
 """
 

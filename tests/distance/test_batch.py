@@ -4,9 +4,11 @@ import tracemalloc
 from contextlib import closing
 
 import numpy as np
-import oracle
 import pytest
-import streams
+from oracles import naive_outliers
+from oracles.naive_outliers import brute_force
+from support import streams
+from support.product import listed
 
 from streamdet import distance_outliers, top_lof
 from streamdet.core.errors import StreamdetError
@@ -20,18 +22,6 @@ from streamdet.storage.paged_table import ArrayTable, SpilledTable, page_rows_fo
 pytestmark = pytest.mark.kernels
 ALGORITHMS = ["auto", "cell", "cell-disk", "nested-loop"]
 PLENTY = 1 << 40
-
-
-def brute_force(points, radius, needed):
-    counts = np.array(
-        [(oracle.squared_distances(points, point) <= radius * radius).sum() - 1 for point in points]
-    )
-    rows = np.flatnonzero(counts < needed)
-    return [rows.tolist(), counts[rows].tolist()]
-
-
-def listed(outliers):
-    return [column.tolist() for column in outliers]
 
 
 def spilled(points, page_rows):
@@ -71,7 +61,7 @@ def test_threads_and_several_buffers_change_nothing(dimensions):
     assert listed(results[0]) == listed(results[1]) == listed(results[2])
     counts = dict(zip(*listed(results[0]), strict=True))
     for row in [*list(counts)[:100], *range(100)]:
-        true = (oracle.squared_distances(points, points[row]) <= 0.25).sum() - 1
+        true = (naive_outliers.squared_distances(points, points[row]) <= 0.25).sum() - 1
         assert counts.get(row, 20) == min(true, 20)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
-import oracle
 import pytest
-import streams
+from oracles import naive_outliers
+from support import streams
 
 from streamdet.distance.colours import COLOURS
 from streamdet.distance.layers import layers_for
@@ -21,7 +21,7 @@ def test_colours_equal_a_recount_after_every_slide(shape, dimensions):
         least = int(rng.choice([least, least, least, rng.integers(1, 12)]))
         window = points[start:end]
         grid.update(start, window, least)
-        expected = oracle.colours(window, 1.0, least)
+        expected = naive_outliers.colours(window, 1.0, least)
         found = {
             tuple(index): (count, COLOURS[colour])
             for index, count, colour in zip(*(part.tolist() for part in grid.cells()), strict=True)
@@ -40,7 +40,7 @@ def test_colours_never_contradict_distances(shape, dimensions):
     grid.update(0, points, 6)
     indices, _, colours = grid.cells()
     colour_of = dict(zip(map(tuple, indices.tolist()), colours, strict=True))
-    outliers = set(oracle.outliers(points, list(range(600)), 1.0, 6))
+    outliers = set(naive_outliers.outliers(points, list(range(600)), 1.0, 6))
     with np.errstate(over="ignore"):
         cells = np.clip(np.floor(points / grid.side), -(2**28), 2**28).tolist()
     for number, cell in enumerate(cells):

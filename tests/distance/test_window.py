@@ -3,9 +3,9 @@ import tracemalloc
 from datetime import timedelta
 
 import numpy as np
-import oracle
 import pytest
-import streams
+from oracles import naive_outliers
+from support import streams
 
 from streamdet import DistanceWindow
 
@@ -21,16 +21,16 @@ def compare(rng, points, times, window, twin, rule, largest, share_checked=1.0):
         for number in range(start, end):
             twin.arrive(0.0 if times is None else times[number])
             if flags is not None and rng.random() < share_checked:
-                least = oracle.needed(len(twin.members), **rule)
-                expected = oracle.is_outlier(points, twin.members, number, 1.0, least)
+                least = naive_outliers.needed(len(twin.members), **rule)
+                expected = naive_outliers.is_outlier(points, twin.members, number, 1.0, least)
                 assert flags[number - start] == expected, number
                 verdicts.add(bool(expected))
         assert len(window) == len(twin.members)
         if rng.random() < 0.7:
             found = window.outliers().tolist()
             if rng.random() < share_checked:
-                least = oracle.needed(len(twin.members), **rule)
-                assert found == oracle.outliers(points, twin.members, 1.0, least), end
+                least = naive_outliers.needed(len(twin.members), **rule)
+                assert found == naive_outliers.outliers(points, twin.members, 1.0, least), end
                 verdicts |= {number in found for number in twin.members[-50:]}
     assert verdicts
 
@@ -50,7 +50,7 @@ def test_count_windows_equal_brute_force(shape, dimensions):
     size, delay = int(rng.choice([60, 350, 700])), int(rng.choice([0, 0, 1, 90, 5000]))
     rule = any_rule(rng)
     window = DistanceWindow(radius=1.0, size=size, delay=delay, **rule)
-    twin = oracle.Window(size, delay_records=delay)
+    twin = naive_outliers.Window(size, delay_records=delay)
     compare(rng, shape(rng, 2500, dimensions), None, window, twin, rule, 400, 0.6)
 
 
@@ -64,7 +64,7 @@ def test_time_windows_equal_brute_force(seed):
     window = DistanceWindow(
         radius=1.0, duration=duration, delay=delay, min_records=least, max_records=most, **rule
     )
-    twin = oracle.Window(most, duration, least, delay_time=delay)
+    twin = naive_outliers.Window(most, duration, least, delay_time=delay)
     compare(rng, points, streams.bursty_times(rng, 3000), window, twin, rule, 200, 0.6)
 
 
@@ -72,7 +72,7 @@ def test_a_count_window_takes_a_delay_in_time():
     rng = np.random.default_rng(0)
     rule = {"min_neighbors": 5}
     window = DistanceWindow(radius=1.0, size=200, delay=timedelta(minutes=2), **rule)
-    twin = oracle.Window(200, delay_time=120)
+    twin = naive_outliers.Window(200, delay_time=120)
     compare(
         rng, streams.blobs(rng, 2000, 2), streams.bursty_times(rng, 2000), window, twin, rule, 99
     )
@@ -92,13 +92,18 @@ def test_large_windows_equal_brute_force_on_a_sample(shape, dimensions, size):
         flags = window.judge(points[end - size // 4 : end])
         found = window.outliers()
         for number in [*rng.integers(max(0, end - size), end, 20), *rng.permutation(found)[:20]]:
-            close = oracle.squared_distances(points[max(0, end - size) : end], points[number]) <= 1
+            close = (
+                naive_outliers.squared_distances(points[max(0, end - size) : end], points[number])
+                <= 1
+            )
             assert (close.sum() <= 6) == (number in found)
             verdicts.add(number in found)
         for row in [*rng.integers(len(flags), size=10), *np.flatnonzero(flags)[-10:]]:
             number = end - len(flags) + row
             before = points[max(0, number + 1 - size) : number]
-            assert flags[row] == ((oracle.squared_distances(before, points[number]) <= 1).sum() < 6)
+            assert flags[row] == (
+                (naive_outliers.squared_distances(before, points[number]) <= 1).sum() < 6
+            )
     assert verdicts == {True, False}
 
 
@@ -108,7 +113,9 @@ def test_any_radius_follows_the_rounded_test(radius):
     points = rng.choice([0, 1e-200, 1e-162, 3e-162, 1e-3, 1e155, -1e160, 1e308], (300, 2))
     window = DistanceWindow(radius=radius, min_neighbors=6, size=300)
     window.extend(points)
-    assert window.outliers().tolist() == oracle.outliers(points, list(range(300)), radius, 6)
+    assert window.outliers().tolist() == naive_outliers.outliers(
+        points, list(range(300)), radius, 6
+    )
 
 
 @pytest.mark.parametrize("value", [65536.5, 2**32 + 0.5, 1e18, 1e300])

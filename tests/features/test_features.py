@@ -1,11 +1,11 @@
 import numpy as np
-import oracle_features
 import pyarrow as pa
 import pytest
-import streams
-from oracle_pipeline import DAY, Clock
-from support import MARCH, YEAR_2099, as_batch_with, config_with, payments, run_pipeline
-from test_recovery import KINDS, run_with_restarts, small_pages  # noqa: F401
+from oracles import naive_features
+from oracles.naive_pipeline import DAY, Clock
+from support import streams
+from support.product import MARCH, YEAR_2099, as_batch_with, config_with, payments, run_pipeline
+from support.restarts import KINDS, run_with_restarts
 
 from streamdet.core.errors import ConfigError
 from streamdet.features.keys import hash_texts
@@ -71,7 +71,7 @@ def test_every_feature_equals_the_oracle_under_any_cut(seed):
     assert returns
     config = config_with(features=FEATURES, window={"length": 300}, history={"max_entities": most})
     found = values_of(config, rich_batch(records), streams.cuts(rng, len(records), 500))
-    expected = oracle_features.features(records, stamps, returns, 600, most)
+    expected = naive_features.features(records, stamps, returns, 600, most)
     for name in config.features:
         own, true = ([row[name] for row in rows] for rows in (found, expected))
         assert own == pytest.approx(true, rel=1e-9, abs=1e-9), name

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 import pytest
-from support import (
+from support.product import (
     DEFAULT_CONFIG,
     MARCH,
     STREAMDET,

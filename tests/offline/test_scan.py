@@ -6,24 +6,17 @@ import signal
 import subprocess
 
 import numpy as np
-import oracle
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-import streams
-from daemons import traffic
-from support import STREAMDET, as_csv, command
-
-POINTS = streams.blobs(np.random.default_rng(0), 3000, 2) * [1, 20]
-RULE = ["--columns", "a,b", "--radius", "4", "--min-neighbors", "5"]
-
-
-def table_text(points=POINTS):
-    return "name,a,b\n" + "".join(f"n{n},{a},{b}\n" for n, (a, b) in enumerate(points.tolist()))
+from oracles import naive_outliers
+from support.daemons import traffic
+from support.exports import POINTS, RULE, table_text
+from support.product import STREAMDET, as_csv, command
 
 
 def expected(points=POINTS, radius=4, needed=5):
-    return oracle.outliers(points, list(range(len(points))), radius, needed)
+    return naive_outliers.outliers(points, list(range(len(points))), radius, needed)
 
 
 def rows_of(result):
@@ -44,7 +37,10 @@ def test_each_outlier_comes_with_its_row_and_count(table, tmp_path, algorithm):
     for event in result.events:
         row = event["row"]
         assert event["values"] == dict(zip("ab", POINTS[row].tolist(), strict=True))
-        assert event["neighbors"] == (oracle.squared_distances(POINTS, POINTS[row]) <= 16).sum() - 1
+        assert (
+            event["neighbors"]
+            == (naive_outliers.squared_distances(POINTS, POINTS[row]) <= 16).sum() - 1
+        )
         assert (event["record"], event["source"]["line"]) == ({"name": f"n{row}"}, row + 2)
     summary = json.loads((tmp_path / "s").read_text())
     assert (summary["read"], summary["accepted"], summary["alerts"]) == (
@@ -66,7 +62,7 @@ def test_scales(table, scale):
 def test_top_lists_the_highest_lof(tmp_path):
     (tmp_path / "t.csv").write_text(table_text(POINTS[:400]))
     result = command("scan", tmp_path / "t.csv", "--columns", "a,b", "--top", 5, "--neighbors", 7)
-    scores = oracle.lof(POINTS[:400], 7)
+    scores = naive_outliers.lof(POINTS[:400], 7)
     assert rows_of(result) == np.argsort(-scores)[:5].tolist()
     assert [event["score"] for event in result.events] == pytest.approx(np.sort(scores)[:-6:-1])
 

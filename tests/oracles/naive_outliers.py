@@ -125,3 +125,11 @@ def lof(points, k, duplicates="distinct"):
             for own, near in zip(reach, neighbours, strict=True)
         ]
         return np.array([each.mean() for each in ratios])
+
+
+def brute_force(points, radius, needed):
+    counts = np.array(
+        [(squared_distances(points, point) <= radius * radius).sum() - 1 for point in points]
+    )
+    rows = np.flatnonzero(counts < needed)
+    return [rows.tolist(), counts[rows].tolist()]

@@ -4,7 +4,8 @@ import math
 from collections import Counter, OrderedDict
 
 import numpy as np
-import oracle
+
+from oracles import naive_outliers
 
 DAY = 86_400
 
@@ -68,17 +69,17 @@ def run(records, window, *, rule, slide, slide_is_time, max_jump, warmup, radius
     )
     points = values / np.subtract(*np.quantile(values[first], [0.75, 0.25], axis=0))
     if radius is None:
-        least = oracle.needed(len(first), **rule)
-        reaches = [math.sqrt(oracle.nearest(points, first, n)[least - 1][0]) for n in first]
+        least = naive_outliers.needed(len(first), **rule)
+        reaches = [math.sqrt(naive_outliers.nearest(points, first, n)[least - 1][0]) for n in first]
         radius = np.quantile(np.maximum(reaches, 1.0), 0.98)
 
     events, standing, evaluated = [], [], set()
     last_slide = 0
 
     def judge(number, members):
-        least = oracle.needed(len(members), **rule)
-        if oracle.is_outlier(points, members, number, radius, least):
-            others = oracle.nearest(points, members, number)
+        least = naive_outliers.needed(len(members), **rule)
+        if naive_outliers.is_outlier(points, members, number, radius, least):
+            others = naive_outliers.nearest(points, members, number)
             if len(others) >= least:
                 similar = sum(square <= radius * radius for square, _ in others)
                 score = math.sqrt(others[least - 1][0]) / radius
@@ -89,9 +90,13 @@ def run(records, window, *, rule, slide, slide_is_time, max_jump, warmup, radius
         nonlocal standing, last_slide
         if arrivals == last_slide:
             return
-        least = oracle.needed(len(members), **rule)
-        now = oracle.outliers(points, members, radius, least) if len(members) > least else []
-        cells = Counter(c for _, c in oracle.colours(points[members], radius, least).values())
+        least = naive_outliers.needed(len(members), **rule)
+        now = (
+            naive_outliers.outliers(points, members, radius, least) if len(members) > least else []
+        )
+        cells = Counter(
+            c for _, c in naive_outliers.colours(points[members], radius, least).values()
+        )
         entered, left = sorted({*now} - {*standing}), sorted({*standing} - {*now})
         events.append(("window", arrivals, len(members), entered, left, dict(cells)))
         standing, last_slide = now, arrivals

@@ -2,30 +2,15 @@ import logging
 import re
 
 import numpy as np
-import oracle
-import oracle_pipeline
 import pytest
-import streams
-from support import MARCH, YEAR_2099, alerted, as_batch, config_with, payments, run_pipeline
+from oracles import naive_outliers, naive_pipeline
+from support import streams
+from support.exports import unruly_payments
+from support.product import MARCH, YEAR_2099, alerted, as_batch, config_with, payments, run_pipeline
 
 from streamdet.pipeline.pipeline import Pipeline
 
 BOTH = ("alert", "window")
-
-
-def unruly_payments(rng, count):
-    """With bursts, gaps, late records, wrong clocks, refunds, blank cards and some fraud."""
-    times = MARCH + streams.bursty_times(rng, count).astype(int)
-    times -= (rng.random(count) < 0.05) * rng.integers(3000, size=count)
-    for start in rng.integers(count, size=2):
-        times[start : start + rng.choice([1, 2, 3, 5])] = YEAR_2099
-    factors = rng.choice([1, -1, 8, 40], count, p=[0.95, 0.02, 0.02, 0.01])
-    return [
-        (int(time), card if rng.random() < 0.98 else None, amount * factor)
-        for time, factor, (_, card, amount) in zip(
-            times, factors, payments(count, rng.integers(99), cards=60), strict=True
-        )
-    ]
 
 
 def essentials(event):
@@ -69,9 +54,9 @@ def test_events_equal_the_naive_pipeline(seed):
     events, _ = run_pipeline(config, records, streams.cuts(rng, len(records), 500), BOTH)
 
     size, duration = span(length)
-    expected = oracle_pipeline.run(
+    expected = naive_pipeline.run(
         records,
-        oracle.Window(size or most, duration, least, *span(delay)),
+        naive_outliers.Window(size or most, duration, least, *span(delay)),
         rule=rule,
         slide=max(filter(None, span(slide))),
         slide_is_time=isinstance(slide, str),

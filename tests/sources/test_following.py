@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pyarrow as pa
 import pytest
-from test_reading import parquet
+from support.exports import parquet
 
 from streamdet.core.batch import InputSchema
 from streamdet.sources.files import follow, followed_file, listing

@@ -12,8 +12,8 @@ import pytest
 import trustme
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
-from daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
-from support import YEAR_2099, alerted, as_csv, command, iso
+from support.daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
+from support.product import YEAR_2099, alerted, as_csv, command, iso
 
 RECORDS = traffic(4000)
 VALUES = messages(RECORDS)

@@ -5,8 +5,10 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 import pytest
+from support.exports import parquet
 
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError, StreamdetError
@@ -15,9 +17,37 @@ from streamdet.sources.files import reader as files
 from streamdet.sources.files.reader import Files
 
 pytestmark = pytest.mark.kernels
-
 CLEAN = "id,time,amount\n008,2026-01-25 03:04:00,1234.5\n9,2026-02-03 15:00:00,-58\n"
 EXPECTED = [("008", "2026-01-25T03:04:00", 1234.5), ("9", "2026-02-03T15:00:00", -58.0)]
+JSON_LINES = "".join(
+    json.dumps(dict(zip(("id", "time", "amount"), row, strict=True))) + "\n" for row in EXPECTED
+)
+TABLE = pa.table(
+    {
+        "id": pa.array(["008", "9"]).dictionary_encode(),
+        "time": pa.array(np.array([row[1] for row in EXPECTED], "M8[ns]")).cast(
+            pa.timestamp("ns", "Asia/Tokyo")
+        ),
+        "amount": [Decimal("1234.50"), Decimal(-58)],
+    }
+)
+BAD_ROWS = [
+    *(
+        (f"x,2026-01-01,{amount}", f"amount '{amount}' is not a finite number")
+        for amount in ["null", "NaN", "Infinity", "1e999", "n/a", "1.2.3", "--5", "12abc"]
+    ),
+    ("x,2026-01-01,", "amount is blank or missing"),
+    ('x,2026-01-01,"12,5"', "amount '12,5' is not a finite number"),
+    ("x,,5", "time is blank or missing"),
+    ("x,2026-02-30,5", "time '2026-02-30' is not a time"),
+    ("x,2026-01-01 25:00,5", "is not a time"),
+    ("x,2026-01-01", "the row has 2 fields and the header has 3"),
+    ("x,2026-01-01,5,6", "the row has 4 fields"),
+    ('"x,2026-01-01,5', "a quote is opened and not closed"),
+    ('x,2026-01-01,"5', "a quote is opened and not closed"),
+    ("x,2026-01-01,\udca35", "set --encoding or source.encoding"),
+    ("\udcff,2026-01-01,5", "set --encoding or source.encoding"),
+]
 
 
 @pytest.fixture
@@ -42,26 +72,6 @@ def read(tmp_path):
         return records, positions, rejects
 
     return read
-
-
-def parquet(table):
-    sink = pa.BufferOutputStream()
-    pa.parquet.write_table(table, sink)
-    return sink.getvalue().to_pybytes()
-
-
-JSON_LINES = "".join(
-    json.dumps(dict(zip(("id", "time", "amount"), row, strict=True))) + "\n" for row in EXPECTED
-)
-TABLE = pa.table(
-    {
-        "id": pa.array(["008", "9"]).dictionary_encode(),
-        "time": pa.array(np.array([row[1] for row in EXPECTED], "M8[ns]")).cast(
-            pa.timestamp("ns", "Asia/Tokyo")
-        ),
-        "amount": [Decimal("1234.50"), Decimal(-58)],
-    }
-)
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
@@ -138,25 +148,6 @@ def test_a_late_row_settles_the_whole_column(read, monkeypatch):
     monkeypatch.setattr(files, "_PIECE_BYTES", 4096)
     records, _, _ = read("id;time;amount\n" + "1;02/03/2026;1.234\n" * 3000 + "2;13/03/2026;7,5\n")
     assert set(records) == {("1", "2026-03-02T00:00:00", 1234), ("2", "2026-03-13T00:00:00", 7.5)}
-
-
-BAD_ROWS = [
-    *(
-        (f"x,2026-01-01,{amount}", f"amount '{amount}' is not a finite number")
-        for amount in ["null", "NaN", "Infinity", "1e999", "n/a", "1.2.3", "--5", "12abc"]
-    ),
-    ("x,2026-01-01,", "amount is blank or missing"),
-    ('x,2026-01-01,"12,5"', "amount '12,5' is not a finite number"),
-    ("x,,5", "time is blank or missing"),
-    ("x,2026-02-30,5", "time '2026-02-30' is not a time"),
-    ("x,2026-01-01 25:00,5", "is not a time"),
-    ("x,2026-01-01", "the row has 2 fields and the header has 3"),
-    ("x,2026-01-01,5,6", "the row has 4 fields"),
-    ('"x,2026-01-01,5', "a quote is opened and not closed"),
-    ('x,2026-01-01,"5', "a quote is opened and not closed"),
-    ("x,2026-01-01,\udca35", "set --encoding or source.encoding"),
-    ("\udcff,2026-01-01,5", "set --encoding or source.encoding"),
-]
 
 
 @pytest.mark.parametrize("piece_bytes", [7, 300, 1 << 20])
@@ -304,3 +295,22 @@ def test_the_limit_on_nesting_is_exact(read, depth, accepted, brackets):
 
 def test_an_id_that_is_a_json_fraction_keeps_its_spelling(read):
     assert read('{"id": 1.50, "time": "2026-01-01", "amount": 1.50}')[0][0][::2] == ("1.50", 1.5)
+
+
+def test_arrows_threads_are_given_no_python_object(tmp_path, monkeypatch):
+    """One that frees such an object while the interpreter shuts down hangs the process."""
+    given = []
+
+    def spy(module, name):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, **k: given.append(a[0]) or real(*a, **k))
+
+    spy(pa.csv, "read_csv")
+    spy(pa.parquet, "ParquetFile")
+    monkeypatch.setattr(pa, "py_buffer", None)
+    (tmp_path / "plain").write_text("x\n1\n")
+    (tmp_path / "quoted").write_text('x\n"1"\n')
+    pa.parquet.write_table(pa.table({"x": [1]}), tmp_path / "parquet")
+    paths = [str(tmp_path / name) for name in ("plain", "quoted", "parquet")]
+    assert sum(map(len, Files(paths, InputSchema(("x",))))) == 3
+    assert set(map(type, given)) == {pa.Buffer, pa.OSFile}

@@ -1,7 +1,7 @@
 """State that earlier versions stored. A folder in `states/` is never changed once it is released.
 
-`python tests/test_formats.py` stores one for the current format. `states/1-killed` is what
-version 0.1.0 left when it was killed while it wrote to its sink, with LOF's slides still to do.
+Run as a script, it stores one for the current format. `states/1-killed` is what version 0.1.0
+left when it was killed while it wrote to its sink, with LOF's slides still to do.
 """
 
 import shutil
@@ -14,12 +14,12 @@ from operator import itemgetter
 from pathlib import Path
 
 import pytest
-from daemons import Daemon, alerts_in, messages
-from support import MARCH, STREAMDET, command
+from support.daemons import Daemon, alerts_in, messages
+from support.product import MARCH, STREAMDET, command
 
 from streamdet.state.migrations import FORMAT_VERSION
 
-STATES = Path(__file__).with_name("states")
+STATES = Path(__file__).parents[1] / "states"
 SETTINGS = """
 [fields]
 id = "id"

@@ -3,50 +3,32 @@ import resource
 import signal
 import sqlite3
 import sys
+import tracemalloc
 from contextlib import closing
 
-import crash_at
-import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
-import streams
-from daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
-from kills import survive_kills
-from msgspec.structs import replace
-from support import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline, settled
-from test_pipeline import unruly_payments
+from support import crash_at, streams
+from support.daemons import FILE_SINK, SETTINGS, alerts_in, messages, traffic
+from support.exports import unruly_payments
+from support.kills import survive_kills
+from support.product import (
+    alerted,
+    as_batch_with,
+    as_csv,
+    command,
+    config_with,
+    payments,
+    run_pipeline,
+)
+from support.restarts import KINDS, run_with_restarts
 
 from streamdet.core.errors import StreamdetError
-from streamdet.state import group_store
 from streamdet.state.checkpoint import Checkpoint
 from streamdet.state.folders import open_folder
-from streamdet.storage import record_log
-
-KINDS = ("alert", "window", "drift")
-
-
-def run_with_restarts(folder, config, records, cuts, restarts, retain=0):
-    """Return the events, batch by batch. It starts afresh from disk where `restarts()` says."""
-    batch, raised, pipeline = as_batch(records), [], None
-    config = replace(config, state=replace(config.state, retain_records=retain))
-    with closing(open_folder(folder)) as database:
-        for start, end in cuts:
-            if pipeline is None or restarts():
-                checkpoint = Checkpoint(database, config)
-                pipeline, _ = checkpoint.restore(KINDS)
-            step = pipeline.process(batch.slice(start, end))
-            raised += settled(pipeline, step)
-            with database.transaction():
-                checkpoint.save(pipeline, step)
-        raised += settled(pipeline, pipeline.finish())
-    return msgspec.to_builtins([each.event for each in raised])
-
-
-@pytest.fixture
-def small_pages(monkeypatch):
-    monkeypatch.setattr(record_log, "PAGE_ROWS", 200)
-    monkeypatch.setattr(group_store, "_MIN_SNAPSHOT_GAP", 300)
 
 
 @pytest.mark.kernels
@@ -205,3 +187,31 @@ def test_history_primes_the_window_and_raises_nothing(daemon):
     everything = command("replay", "all.csv", "-c", "c.toml", cwd=daemon.folder).events
     expected = alerts_in(everything, without=("source", "id"))
     assert found == [alert for alert in expected if int(alert["record_id"]) >= 4000] != []
+
+
+@pytest.mark.parametrize("warmup", [10, 1000])
+def test_a_trickle_in_many_groups_costs_little_disk_and_memory(tmp_path, warmup):
+    groups, config = 10, config_with(window={"by": "shop", "warmup": warmup})
+    batch = as_batch_with(traffic(groups * 160), text_shop=[str(n) for n in range(groups)] * 160)
+
+    def used():
+        database.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        disk = sum(path.stat().st_size for path in tmp_path.rglob("*"))
+        return disk, tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
+
+    with closing(open_folder(tmp_path)) as database:
+        checkpoint = Checkpoint(database, config)
+        pipeline, _ = checkpoint.restore(["alert"])
+        for commit in range(160):
+            if commit == 60:
+                tracemalloc.start()
+                before = used()
+            step = pipeline.process(batch.slice(commit * groups, (commit + 1) * groups))
+            with database.transaction():
+                checkpoint.save(pipeline, step)
+        disk, memory = (
+            (now - then) / (100 * groups) for now, then in zip(used(), before, strict=True)
+        )
+        tracemalloc.stop()
+    assert disk <= 600
+    assert memory <= 2000

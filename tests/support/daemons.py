@@ -8,9 +8,11 @@ import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from brokers import free_port, wait_for
 from prometheus_client.parser import text_string_to_metric_families
-from support import DEFAULT_CONFIG, STREAMDET, iso, payments, strict_json
+
+from support.brokers import free_port, wait_for
+from support.processes import Forked
+from support.product import DEFAULT_CONFIG, STREAMDET, iso, payments, strict_json
 
 SETTINGS = DEFAULT_CONFIG.replace("length = 10000", "warmup = 1000\nlength = 1500").replace(
     "slide = 1000", "slide = 250"
@@ -50,7 +52,8 @@ def alerts_in(events, *, without=("source",)):
 
 
 class Daemon:
-    def __init__(self, folder):
+    def __init__(self, folder, forked=False):
+        self.forked = forked
         self.folder, self.port, self.process = folder, free_port(), None
         (folder / "in").mkdir(parents=True, exist_ok=True)
         self.configure()
@@ -60,6 +63,12 @@ class Daemon:
         (self.folder / "c.toml").write_text("\n".join([settings, source, sinks, http]))
 
     def start(self, launcher=STREAMDET, **options):
+        if self.forked and launcher is STREAMDET and not options:
+            outputs = self.folder / "stdout", self.folder / "log"
+            for path in outputs:
+                path.touch()
+            self.process = Forked(["run", "-c", "c.toml"], self.folder, *outputs)
+            return self
         with (self.folder / "log").open("ab") as log, (self.folder / "stdout").open("ab") as stdout:
             arguments = [*launcher, "run", "-c", "c.toml"]
             self.process = subprocess.Popen(
@@ -72,6 +81,11 @@ class Daemon:
             self.process.send_signal(how)
             return self.process.wait(60)
         return None
+
+    def reload(self):
+        reloads = self.log().count(" config")
+        self.process.send_signal(signal.SIGHUP)
+        self.until(lambda: self.log().count(" config") > reloads)
 
     def append(self, name, data):
         with (self.folder / "in" / name).open("ab") as file:

@@ -1,4 +1,4 @@
-"""SIGKILLs the daemon at seeded moments. `python tests/kills.py` does it 50 times per source."""
+"""SIGKILLs the daemon at seeded moments. Run as a script, it does so 50 times per source."""
 
 import random
 import signal
@@ -9,8 +9,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from brokers import Noida
-from daemons import FILES, Daemon, messages, traffic
+from support.brokers import Noida
+from support.daemons import FILES, Daemon, messages, traffic
 
 RECORDS_PER_KILL = 2500
 

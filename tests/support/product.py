@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import msgspec
 import numpy as np
@@ -15,6 +16,7 @@ from streamdet.config.load import parse_config
 from streamdet.core.batch import Batch, Origin
 from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.step import log_notices
+from support.processes import Forked
 
 WITH_LOF = Path(__file__).with_name("default.toml").read_text()
 DEFAULT_CONFIG = re.sub(
@@ -22,6 +24,8 @@ DEFAULT_CONFIG = re.sub(
 )  # the default, with distance alerts only
 STREAMDET = [sys.executable, "-m", "streamdet"]
 MARCH = int(np.datetime64("2026-03-01", "s").astype(int))
+
+
 YEAR_2099 = int(np.datetime64("2099-01-01", "s").astype(int))
 
 
@@ -111,15 +115,20 @@ def as_csv(records):
 
 def command(*arguments, cwd=None, stdin=b"", env=None):
     """Run `streamdet`; the result also has `events`, and its stderr as text."""
-    result = subprocess.run(
-        [*STREAMDET, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        cwd=cwd,
-        env=env,
-        timeout=120,
-    )
+    arguments = list(map(str, arguments))
+    if stdin or env or "-" in arguments:
+        result = subprocess.run(
+            STREAMDET + arguments, input=stdin, capture_output=True, cwd=cwd, env=env, timeout=120
+        )
+    else:
+        with NamedTemporaryFile() as stdout, NamedTemporaryFile() as stderr:
+            status = Forked(arguments, cwd, stdout.name, stderr.name).wait(120)
+            result = subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
     lines = result.stdout.splitlines()
     result.events = [strict_json(line) for line in lines if line.startswith(b"{")]
     result.stderr = result.stderr.decode()
     return result
+
+
+def listed(outliers):
+    return [column.tolist() for column in outliers]

@@ -6,7 +6,7 @@ import urllib.request
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from brokers import free_port, wait_for
+from support.brokers import free_port, wait_for
 
 
 @contextmanager

@@ -8,10 +8,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from brokers import free_port, is_listening, wait_for
-from daemons import FILE_SINK, SETTINGS, messages, traffic
 from playwright.sync_api import expect, sync_playwright
-from support import STREAMDET, as_csv, command
+from support.brokers import free_port, is_listening, wait_for
+from support.daemons import FILE_SINK, SETTINGS, messages, traffic
+from support.product import STREAMDET, as_csv, command
 
 from streamdet.web.picture import Measure, draw
 

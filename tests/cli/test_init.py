@@ -1,4 +1,4 @@
-"""From an export to explained alerts: init, labels, tune and explain."""
+"""From an export to a config: the roles of its columns."""
 
 import io
 import json
@@ -6,11 +6,10 @@ import re
 import tomllib
 from datetime import datetime
 
-import numpy as np
 import openpyxl
 import pytest
-from daemons import SETTINGS, messages, traffic
-from support import DEFAULT_CONFIG, WITH_LOF, as_csv, command, iso
+from support.exports import FRAUDS, RECORDS
+from support.product import WITH_LOF, as_csv, command, iso
 
 from streamdet.config.load import load_config, parse_config
 from streamdet.core.batch import InputSchema
@@ -19,8 +18,6 @@ from streamdet.sources.files.reader import Files
 from streamdet.sources.infer.profile import profile
 from streamdet.sources.infer.roles import find_roles
 
-RECORDS = traffic(3000)
-FRAUDS = [number for number, (_, _, amount) in enumerate(RECORDS) if amount > 1000]
 CELLS = {
     "serial": lambda n, r: n + 1,
     "text id": lambda n, r: f"T{n:06}",
@@ -147,14 +144,6 @@ def test_ids_codes_and_labels_are_never_taken_for_the_amount(tmp_path, columns):
         roles_in(tmp_path, columns)
 
 
-@pytest.fixture
-def export(tmp_path):
-    header, *rows = as_csv(RECORDS).splitlines()
-    labelled = [f"{row},{int(n in FRAUDS or n == 5)}" for n, row in enumerate(rows)]
-    (tmp_path / "p.csv").write_text("\n".join([header + ",fraud", *labelled]) + "\n")
-    return lambda *arguments, **options: command(*arguments, cwd=tmp_path, **options)
-
-
 def test_init_writes_the_default_settings_and_replay_infers_the_same(export, tmp_path):
     said = export("init", "p.csv")
     assert re.findall(r"^(\w+): +(\w+) \(", said.stderr, re.MULTILINE) == [
@@ -232,118 +221,11 @@ def test_a_workbook_gives_the_alerts_of_its_csv(export, tmp_path):
     assert "no workbook that can be read" in export("replay", "p.xlsx").stderr
 
 
-@pytest.mark.parametrize("labels", [("--label", "FRAUD"), ("--labels", "ids.csv")])
-def test_labels_score_a_run_beside_an_amount_limit(export, tmp_path, labels):
-    (tmp_path / "ids.csv").write_text("why;ID\n" + "".join(f"x;{n}\n" for n in [5, *FRAUDS]))
-    result = export("replay", "p.csv", *labels, "--summary", "s.json")
-    assert result.events == export("replay", "p.csv").events
-    flagged = {int(e["record_id"]) for e in result.events if e["detector"] == "distance"}
-    largest = np.argsort([-amount for _, _, amount in RECORDS])[: len(flagged)]
-    caught, limited = (len({5, *FRAUDS} & set(some)) for some in (flagged, largest))
-    assert json.loads((tmp_path / "s.json").read_text())["quality"]["detectors"]["distance"] == {
-        "alerts": len(flagged),
-        "per_day": pytest.approx(len(flagged) / (2999 * 9 / 86_400)),
-        "precision": caught / len(flagged),
-        "recall": caught / (len(FRAUDS) + 1),
-        "limit": RECORDS[largest[-1]][2],
-        "limit_precision": limited / len(flagged),
-        "limit_recall": limited / (len(FRAUDS) + 1),
-    }
-    assert re.search(rf"distance +{len(flagged)} ", result.stderr)
-
-
-def test_a_file_of_ids_may_have_labels_but_must_have_a_match(export, tmp_path):
-    (tmp_path / "ids.csv").write_text(
-        "id,is_fraud\n" + "".join(f"{n},{int(n == 96)}\n" for n in range(99))
-    )
-    assert "1 records are fraud" in export("replay", "p.csv", "--labels", "ids.csv").stderr
-    (tmp_path / "ids.csv").write_text("5\n96\n")
-    assert "2 records are fraud" in export("replay", "p.csv", "--labels", "ids.csv").stderr
-    (tmp_path / "ids.csv").write_text("nobody\n")
-    assert "none of the ids" in export("replay", "p.csv", "--labels", "ids.csv").stderr
-
-
 def test_a_guessed_extra_column_may_be_missing_and_units_may_follow_the_header(export, tmp_path):
     header, *rows = as_csv(RECORDS).splitlines(keepends=True)
     (tmp_path / "a.csv").write_text("".join([header, ",,-,,$\n", *rows[:2000]]))
     (tmp_path / "b.csv").write_text("".join([header.replace("merchant", "where"), *rows[2000:]]))
     assert "accepted 3,000, rejected 1," in export("replay", "a.csv", "b.csv").stderr
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        SETTINGS,
-        SETTINGS.replace("[window]", '[window]\nby = "fraud"'),
-        SETTINGS + '[alerts]\ncooldown = "2h"\n[[mute]]\nvalue = "c7"\n',
-    ],
-    ids=["plain", "groups", "cooldown"],
-)
-def test_tune_counts_what_replay_then_gives(export, tmp_path, settings):
-    (tmp_path / "c.toml").write_text(settings)
-    tuned = export("tune", "p.csv", "-c", "c.toml", "--budget", 200, "--write", "--out", "t.jsonl")
-    assert tuned.returncode == 0, tuned.stderr
-    trials = list(map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines()))
-    (chosen,) = [trial for trial in trials if trial["chosen"]]
-    assert len(trials) >= 20
-    assert 150 < chosen["per_day"] <= 200
-    assert len(export("replay", "p.csv", "-c", "c.toml").events) == chosen["alerts"]
-    written = (tmp_path / "c.toml").read_text()
-    assert ("scale = " in written) == ("fraud" not in settings.split("[window]")[1][:20])
-    assert "# copied into alerts" in written
-    for trial in trials[::9]:
-        (tmp_path / "d.toml").write_text(
-            re.sub("radius = .*", f"radius = {trial['radius']}", written)
-        )
-        assert len(export("replay", "p.csv", "-c", "d.toml").events) == trial["alerts"]
-
-
-def test_tune_without_a_config_writes_one(export, tmp_path):
-    shown = export("tune", "p.csv", "--radii", "2.5", "--label", "fraud", "--write").stdout.decode()
-    assert re.search(r"radius +alerts +a day +precision +recall +amount limit", shown)
-    assert load_config(tmp_path / "streamdet.toml").distance.radius == 2.5
-
-
-def explained(run, *arguments):
-    result = run("explain", *arguments, "--json")
-    assert result.returncode == 0, result.stderr
-    return result.events
-
-
-def test_explain_from_a_file_and_from_state_agree_with_the_alerts(daemon):
-    def run(*arguments):
-        return command(*arguments, "-c", "c.toml", cwd=daemon.folder)
-
-    muted, delay = RECORDS[FRAUDS[20]][1], SETTINGS.replace('"1d"', '"20m"')
-    daemon.configure(settings=delay + f'[lof]\nneighbors = 10\n[[mute]]\nvalue = "{muted}"\n')
-    daemon.append("a.jsonl", b"\n".join(messages(RECORDS)) + b"\n")
-    daemon.start().until_read(3000).until(lambda: not daemon.metrics()["lof_waiting_slides"])
-    alerts = {e["record_id"]: e for e in daemon.events() if e.get("detector") == "distance"}
-    for number in (FRAUDS[2], FRAUDS[20], FRAUDS[-1], 2500):
-        (stored,) = explained(run, number)
-        assert [stored] == explained(run, number, "in/a.jsonl")
-        assert stored["flagged"] == (str(number) in alerts)
-        assert (stored["score"] > 1) == (number in FRAUDS)
-        for key in ("score", "features", "nearest") if stored["flagged"] else ():
-            assert stored[key] == alerts[str(number)][key]
-    assert f"suppressed because card {muted} is muted" in run("explain", FRAUDS[20]).stdout.decode()
-    assert b"2500 was not flagged" in run("explain", 2500).stdout
-    assert "no retained record has the id" in run("explain", "nobody").stderr
-
-
-def test_explain_says_why_a_row_was_never_judged(tmp_path):
-    rules = '[dedupe]\n[filter]\nmerchant = "shop"\n'
-    (tmp_path / "c.toml").write_text(DEFAULT_CONFIG + rules)
-    odd = "7,2026-03-02,c1,shop,5\nx,2026-03-02,c1,kiosk,5\ny,2026-03-02,c1,shop,n/a\n"
-    (tmp_path / "p.csv").write_text(as_csv(RECORDS[:100]) + odd)
-
-    def run(*arguments):
-        return command(*arguments, "p.csv", "-c", "c.toml", cwd=tmp_path)
-
-    assert "repeats an id" in explained(run, 7)[1]["reasons"][0]
-    assert "[filter]" in explained(run, "x")[0]["reasons"][0]
-    assert "not a finite number" in explained(run, "p.csv:104")[0]["reasons"][0]
-    assert "among the 1 rejected rows" in run("explain", "y").stderr
 
 
 def test_terminal_escapes_stay_text_in_what_init_and_explain_say(tmp_path):

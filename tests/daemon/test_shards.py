@@ -1,23 +1,13 @@
-"""Shards of a topic, and a scan on a Dask cluster."""
+"""Shards of a topic."""
 
-import json
-import logging
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-import pytest
-import streams
-from daemons import SETTINGS, messages, traffic
-from support import command
-from test_batch import brute_force, listed
-from test_scan import RULE, table_text
+from support.daemons import SETTINGS, messages, traffic
+from support.product import command
 
-from streamdet.distance.batch.shared_out import Cluster, shared_out
 from streamdet.sinks.file import FileSink
 from streamdet.storage.journal import Entry
-from streamdet.storage.paged_table import ArrayTable
 
 BY_PARTITION = (
     SETTINGS.replace("[window]", '[window]\nscope = "partition"') + "[lof]\nneighbors = 10\n"
@@ -91,66 +81,3 @@ def test_a_crash_repeats_no_line_in_a_file_that_partitions_share(tmp_path):
         outlet.send([Entry("alert", 0, None, b"other")], {}, lambda mark: None)
     lines = (tmp_path / "out").read_bytes().splitlines()
     assert [line for line in lines if line != b"other"] == [entry.body for entry in entries]
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("shape", streams.SHAPES)
-def test_shared_out_blocks_equal_brute_force(shape):
-    points, largest = shape(np.random.default_rng(0), 1200, 3), []
-
-    class Watched(ThreadPoolExecutor):
-        def submit(self, function, block, *arguments):
-            largest.append(len(block))
-            return super().submit(function, block, *arguments)
-
-    for memory in (30_000, 1 << 30):
-        with Watched(2) as executor:
-            found = shared_out(
-                ArrayTable(points, 50), 1.0, 12, memory, Cluster(executor, lambda: 2)
-            )
-        assert listed(found) == brute_force(points, 1.0, 12)
-    assert max(largest) <= len(points) / 9
-
-
-@pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-)
-def test_a_scan_on_dask_equals_the_plain_scan_though_a_worker_is_killed(tmp_path):
-    from distributed import Client, LocalCluster, WorkerPlugin
-
-    class KillsOne(WorkerPlugin):
-        tasks = 0
-
-        def transition(self, key, start, finish, **details):
-            self.tasks += finish == "executing"
-            if self.tasks == 3 and not (tmp_path / "killed").exists():
-                (tmp_path / "killed").touch()
-                signal.raise_signal(signal.SIGKILL)
-
-    (tmp_path / "t.csv").write_text(
-        table_text(streams.blobs(np.random.default_rng(1), 60_000, 2) * 30)
-    )
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "silence_logs": logging.CRITICAL,
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
-        Client(cluster) as client,
-    ):
-        client.register_plugin(KillsOne())
-        shared = command(
-            "scan",
-            "t.csv",
-            *RULE,
-            "--scheduler",
-            cluster.scheduler_address,
-            "--summary",
-            "s",
-            cwd=tmp_path,
-        )
-    assert shared.returncode == 0, shared.stderr
-    assert (tmp_path / "killed").exists()
-    assert shared.events == command("scan", "t.csv", *RULE, cwd=tmp_path).events != []
-    assert json.loads((tmp_path / "s").read_text())["why"] == "on a Dask cluster"

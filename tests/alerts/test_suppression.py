@@ -1,0 +1,62 @@
+"""Cooldowns and mutes."""
+
+import signal
+
+import numpy as np
+from support.daemons import SETTINGS, messages, traffic
+from support.product import (
+    MARCH,
+    YEAR_2099,
+    alerted,
+    config_with,
+    run_pipeline,
+)
+
+WINDOW = {"length": 400, "slide": 100}
+VISA, OTHER_VISA = "4111111111111111", "4000000000061111"
+
+
+def test_a_cooldown_is_per_entity_and_detector():
+    records, settings = traffic(6000, cards=12), {"window": WINDOW, "lof": {"neighbors": 5}}
+    plain, _ = run_pipeline(config_with(**settings), records)
+    events, pipeline = run_pipeline(config_with(**settings, alerts={"cooldown": "3h"}), records)
+    assert [event.get("alert", event) for event in events] == plain
+    last, expected = {}, []
+    for alert in (alert for alert in plain if alert["detector"] == "distance"):
+        time, card, _ = records[int(alert["record_id"])]
+        expected.append("suppressed" if time < last.get(card, 0) + 3 * 3600 else "alert")
+        last[card] = time if expected[-1] == "alert" else last[card]
+    found = [e["type"] for e in events if e.get("alert", e)["detector"] == "distance"]
+    assert found == expected
+    assert pipeline.counts.suppressed + pipeline.counts.alerts == len(plain)
+    assert pipeline.counts.suppressed > 10 < pipeline.counts.by_detector["lof"]
+
+
+def test_a_cooldown_from_2099_ends_when_stream_time_comes_back():
+    records = traffic(4000)
+    records[1000:1003] = [(YEAR_2099, "c1", 10.0), (YEAR_2099, "c1", 10.0), (YEAR_2099, "x", 9e6)]
+    records[3500] = (records[3500][0], "x", 9e9)
+    events, _ = run_pipeline(config_with(window=WINDOW, alerts={"cooldown": "1d"}), records)
+    assert {1002, 3500} <= set(alerted(events))
+
+
+def test_a_mute_holds_until_its_time():
+    records = [(t, VISA if amount > 1000 else card, amount) for t, card, amount in traffic(3000)]
+    mute = {"value": VISA, "until": str(np.datetime64(MARCH + 1500 * 9, "s"))}
+    records[500] = (records[500][0], OTHER_VISA, 1e7)
+    events, _ = run_pipeline(config_with(window=WINDOW, mute=[mute]), records)
+    plain = alerted(run_pipeline(config_with(window=WINDOW), records)[0])
+    assert alerted(events) == [n for n in plain if n >= 1500 or records[n][1] != VISA] != plain
+    assert 500 in alerted(events)
+
+
+def test_a_cooldown_survives_sigkill(daemon):
+    daemon.configure(settings=SETTINGS + '[alerts]\ncooldown = "1d"\n')
+    records = traffic(1500)
+    records += [(records[-1][0] + n, "thief", 1e7 * 3**n) for n in (1, 2)]
+    lines = [line + b"\n" for line in messages(records)]
+    daemon.append("a.jsonl", b"".join(lines[:-1]))
+    daemon.start().until_read(1501).stop(signal.SIGKILL)
+    daemon.append("a.jsonl", lines[-1])
+    assert daemon.start().until_read(1502).metrics()["suppressed_alerts_total"] >= 1
+    assert alerted(daemon.events())[-1] == 1500

@@ -1,0 +1,39 @@
+"""Scoring a run against labels."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from support.exports import FRAUDS, RECORDS
+
+
+@pytest.mark.parametrize("labels", [("--label", "FRAUD"), ("--labels", "ids.csv")])
+def test_labels_score_a_run_beside_an_amount_limit(export, tmp_path, labels):
+    (tmp_path / "ids.csv").write_text("why;ID\n" + "".join(f"x;{n}\n" for n in [5, *FRAUDS]))
+    result = export("replay", "p.csv", *labels, "--summary", "s.json")
+    assert result.events == export("replay", "p.csv").events
+    flagged = {int(e["record_id"]) for e in result.events if e["detector"] == "distance"}
+    largest = np.argsort([-amount for _, _, amount in RECORDS])[: len(flagged)]
+    caught, limited = (len({5, *FRAUDS} & set(some)) for some in (flagged, largest))
+    assert json.loads((tmp_path / "s.json").read_text())["quality"]["detectors"]["distance"] == {
+        "alerts": len(flagged),
+        "per_day": pytest.approx(len(flagged) / (2999 * 9 / 86_400)),
+        "precision": caught / len(flagged),
+        "recall": caught / (len(FRAUDS) + 1),
+        "limit": RECORDS[largest[-1]][2],
+        "limit_precision": limited / len(flagged),
+        "limit_recall": limited / (len(FRAUDS) + 1),
+    }
+    assert re.search(rf"distance +{len(flagged)} ", result.stderr)
+
+
+def test_a_file_of_ids_may_have_labels_but_must_have_a_match(export, tmp_path):
+    (tmp_path / "ids.csv").write_text(
+        "id,is_fraud\n" + "".join(f"{n},{int(n == 96)}\n" for n in range(99))
+    )
+    assert "1 records are fraud" in export("replay", "p.csv", "--labels", "ids.csv").stderr
+    (tmp_path / "ids.csv").write_text("5\n96\n")
+    assert "2 records are fraud" in export("replay", "p.csv", "--labels", "ids.csv").stderr
+    (tmp_path / "ids.csv").write_text("nobody\n")
+    assert "none of the ids" in export("replay", "p.csv", "--labels", "ids.csv").stderr
