@@ -16,12 +16,13 @@ from streamdet.core.jit import inline, kernel
 
 ANY_TEXT, RECORD_ID, CARD_FIELD, UNPARSED = range(4)
 MIN_DIGITS, MAX_DIGITS = MIN_CARD_DIGITS, 19
-ID_LENGTHS = 64
+ID_SHAPES = 4096
 
 # The link between two digits: nothing; punctuation; a comma or the like; one letter; or more.
 _TOUCHING, _GAP, _DELIMITER, _LETTER, _WORD = range(5)
 _MAX_GAP_BYTES = 9
-_ZERO, _POINT, _COMMA, _PLUS, _DASH, _STAR, _BACKSLASH, _E, _U, _X = b"0.,+-*\\eux"
+_FLOAT_DIGITS = 17
+_ZERO, _POINT, _COMMA, _PLUS, _DASH, _STAR, _PERCENT, _BACKSLASH, _E, _U, _X = b"0.,+-*%\\eux"
 _IS_LETTER = np.array([bytes([byte]).isalpha() for byte in range(256)])
 _IS_HEX = np.array([byte in b"0123456789abcdefABCDEF" for byte in range(256)])
 _IS_DELIMITER = np.array([byte in b',;|:"{}\n' for byte in range(256)])
@@ -34,13 +35,13 @@ class _Digits(NamedTuple):
 
 
 def mask_column(
-    texts: pa.Array, rule: int, own: Bytes | None = None, id_lengths: Bools | None = None
+    texts: pa.Array, rule: int, own: Bytes | None = None, id_shapes: Bools | None = None
 ) -> pa.Array:
     """Return a text or binary column with its card numbers masked.
 
     `own` is (n, 20): the length and digits of each record's card number, which is masked in any
-    spelling. A row of zeros takes the first number found. `id_lengths` marks the numbers of digits
-    that ids are known to have, and is updated too.
+    spelling. A row of zeros takes the first number found. `id_shapes` marks the forms that ids are
+    known to have, by `_shape`, and is updated too.
     """
     if not len(texts):
         return texts
@@ -57,9 +58,9 @@ def mask_column(
     out = np.empty(int(bounds[-1] - bounds[0]) * 4 // 3, np.uint8)
     ends = np.zeros(len(bounds), np.int32)
     own = np.zeros((len(texts), MAX_DIGITS + 1), np.uint8) if own is None else own
-    id_lengths = np.zeros(ID_LENGTHS, np.bool_) if id_lengths is None else id_lengths
+    id_shapes = np.zeros(ID_SHAPES, np.bool_) if id_shapes is None else id_shapes
     spans = np.empty((longest // MIN_DIGITS + 1, 3), np.int64)
-    if not _mask(characters, bounds, rule, own, id_lengths, digits, spans, out, ends):
+    if not _mask(characters, bounds, rule, own, id_shapes, digits, spans, out, ends):
         return texts
     valid = texts.is_valid().buffers()[1] if texts.null_count else None
     buffers = [valid, pa.py_buffer(ends), pa.py_buffer(out[: ends[-1]])]
@@ -72,7 +73,7 @@ def _mask(
     bounds: Int32s,
     rule: int,
     own: Bytes,
-    id_lengths: Bools,
+    id_shapes: Bools,
     digits: _Digits,
     spans: Ints,
     out: Bytes,
@@ -91,7 +92,7 @@ def _mask(
                 for place in range(len(text)):
                     own[row, place + 1] = text[place] - _ZERO
         elif _has_long_run(text, rule):
-            found = _find_spans(text, rule, own[row], id_lengths, digits, spans)
+            found = _find_spans(text, rule, own[row], id_shapes, digits, spans)
         if found and not changed:
             changed = True
             _copy(characters[bounds[0] : bounds[row]], out, 0)
@@ -138,13 +139,13 @@ def _has_long_run(text: Bytes, rule: int) -> bool:
 
 @inline
 def _find_spans(
-    text: Bytes, rule: int, own: Bytes, id_lengths: Bools, digits: _Digits, spans: Ints
+    text: Bytes, rule: int, own: Bytes, id_shapes: Bools, digits: _Digits, spans: Ints
 ) -> int:
     """Write the start, end and last four digits of each number to mask; return how many."""
     count = _list_digits(text, digits)
     is_token = rule in (RECORD_ID, CARD_FIELD) and _is_hex_token(text, digits, count)
-    id_length = min(count, ID_LENGTHS - 1)
-    seeks_cards = rule != RECORD_ID or not (is_token or id_lengths[id_length])
+    shape = _shape(text) if rule == RECORD_ID else 0
+    seeks_cards = rule != RECORD_ID or not (is_token or id_shapes[shape])
     found = covered = 0
     for first in range(count - MIN_DIGITS + 1):
         length = zeros = 0
@@ -172,8 +173,17 @@ def _find_spans(
             spans[found - 1, 2] = shown
     # Had this id been a card number, it would have passed the check digit.
     if rule == RECORD_ID and not found and not is_token and 2 <= digits.values[0] <= 6:
-        id_lengths[id_length] = True
+        id_shapes[shape] = True
     return found
+
+
+@inline
+def _shape(text: Bytes) -> int:
+    """A hash that is the same for texts that differ only in their digits."""
+    shape = 0
+    for byte in text:
+        shape = 31 * shape + (_ZERO if _ZERO <= byte <= _ZERO + 9 else byte) & 0xFFFFFFFF
+    return shape % (ID_SHAPES - 3)  # a prime
 
 
 @inline
@@ -192,6 +202,8 @@ def _list_digits(text: Bytes, digits: _Digits) -> int:
             count, after, letters, delimited = count + 1, at + 1, 0, False
         elif byte == _BACKSLASH:
             at += _escape_length(text, at)
+        elif byte == _PERCENT and _byte(text, at + 1) == _ZERO + 2 and _byte(text, at + 2) == _ZERO:
+            at += 2  # a space in a URL
         else:
             letters, delimited = letters + _IS_LETTER[byte], delimited | _IS_DELIMITER[byte]
         at += 1
@@ -244,18 +256,21 @@ def _is_fraction(text: Bytes, digits: _Digits, first: int) -> bool:
         whole -= 1
     after = first + _group_size(digits, first)
     dotted = _follows(text, digits, whole, _POINT) or _follows(text, digits, after, _POINT)
-    return first - whole <= 3 and not dotted
+    is_float = after - whole <= _FLOAT_DIGITS or not digits.values[whole]
+    return first - whole <= 4 and is_float and not dotted
 
 
 @inline
 def _is_hex_token(text: Bytes, digits: _Digits, count: int) -> bool:
     """Whether the digits are those of a hash or a UUID."""
-    between, letters = text[digits.places[0] : digits.places[max(count - 1, 0)] + 1], 0
+    between = text[digits.places[0] : digits.places[max(count - 1, 0)] + 1]
+    letters = plain = 0  # `plain` counts the digits since a dash, and is negative after a letter
     for byte in between:
-        if not _IS_HEX[byte] and byte != _DASH:
+        if plain > MIN_DIGITS if byte == _DASH else not _IS_HEX[byte]:
             return False
         letters += _IS_LETTER[byte]
-    return letters > 1 and len(between) > MAX_DIGITS
+        plain = 0 if byte == _DASH else -len(text) if _IS_LETTER[byte] else plain + 1
+    return letters > 1 and len(between) > MAX_DIGITS and plain <= MIN_DIGITS
 
 
 @inline
@@ -298,7 +313,12 @@ def _card_length(text: Bytes, digits: _Digits, first: int, count: int) -> int:
         return size
     best, length, groups, usual = 0, size, 1, size
     while True:
-        if groups > 1 + (usual != 8) and _is_card(digits, first, length):
+        # Two groups are more often a date and a time, or a number and its decimals.
+        is_decimal = groups == 2 and _follows(text, digits, first + length - size, _POINT)
+        is_plausible = groups > 2 or (groups == 2 and 15 <= length <= 16)
+        if is_decimal and digits.links[first + length] > _GAP:
+            return best
+        if is_plausible and _is_card(digits, first, length):
             best = length
         for shorter in (16, 15):  # with its expiry appended
             inside = length - size < shorter and 2 <= length - shorter <= 7
@@ -315,9 +335,9 @@ def _card_length(text: Bytes, digits: _Digits, first: int, count: int) -> int:
             return best
         if groups == 1 and ((usual, size) == (4, 6) or usual < size == 3):
             usual = size
-        # Dates and times are in pairs too, but with mixed marks between them.
+        # Dates, addresses and phone numbers are in small groups too, but with mixed marks.
         second = digits.places[first + _group_size(digits, first)]
-        if usual < 3 and text[digits.places[next_group] - 1] != text[second - 1]:
+        if usual < 4 and text[digits.places[next_group] - 1] != text[second - 1]:
             return best
         length, groups = length + size, groups + 1
 

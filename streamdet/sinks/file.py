@@ -6,7 +6,6 @@ also counts those.
 """
 
 import fcntl
-import glob
 import gzip
 import os
 import time
@@ -64,7 +63,7 @@ class FileSink(Sink):
     def _rotations_at(self, mark: Mark, length: int) -> Iterator[bytes]:
         """What stands at the mark in each file that this one may have been moved or copied to."""
         folder, stem = self._path.parent, self._path.name.partition(".")[0]
-        for path in [*folder.iterdir(), *folder.glob(f"*/{glob.escape(stem)}*")]:
+        for path in [*folder.iterdir(), *folder.glob("*/*")]:
             with suppress(OSError, EOFError, zlib.error):
                 status = path.stat()
                 is_related = path.name.startswith(stem) or status.st_ino == mark.get("inode")

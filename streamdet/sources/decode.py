@@ -16,6 +16,7 @@ from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.times import NO_TIME, read_times
 
 _MISSING = r"^\s*(null|none|nan|n/?a|-)?\s*$"
+_MISTYPED = r"^\s*[2-6][0-9]{14,15}\s*$"
 _SMALLEST_CARD = 2e12
 _YEAR_2065 = 3 * 10**15  # an earlier time may well pass a card's check digit
 _NOT_UTF8 = "is not UTF-8; set --encoding or source.encoding"
@@ -47,7 +48,8 @@ def decode(
         """Reject rows with a card number in this column, as after columns have shifted."""
         if schema.mask and large.any():
             texts = as_text(rows.columns[name].filter(large))
-            large[large] = np.asarray(pc.not_equal(texts, mask_field(texts, "")))
+            is_card = pc.not_equal(texts, mask_field(texts, ""))
+            large[large] = np.asarray(pc.or_(is_card, pc.match_substring_regex(texts, _MISTYPED)))
             reject(name, large, "looks like a card number")
 
     if schema.time:

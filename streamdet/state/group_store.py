@@ -70,7 +70,8 @@ class GroupStore:
             )
         self._snapshot_at = saved.snapshot_at
         start = min(state.window.first, saved.snapshot_at) if state.window else 0
-        records = from_pages(self.records.read(start), self._config, secret)
+        id_shapes = database.load_one("id_shapes", "") or []
+        records = from_pages(self.records.read(start), self._config, secret, id_shapes)
         if not records or len(records) != state.arrived - start:
             raise DamagedState(f"the window in {database.folder}")
         owners = {each for feature in self._config.features.values() for each in owners_of(feature)}

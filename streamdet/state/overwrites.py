@@ -10,6 +10,7 @@ from pathlib import Path
 from streamdet.config.endpoints import matches_glob
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError
+from streamdet.sinks.spec import SinkConfig
 from streamdet.state.folders import open_folder, state_folders
 
 _STATE_FILE = re.compile(r"(.*)/(?:key|lock|state\.db(?:-wal|-shm)?|pages/[^/]*)")
@@ -23,21 +24,22 @@ def refuse_overwriting(
     to_sinks: bool = False,
 ) -> None:
     """Raise if a file in `written`, or with `to_sinks` a sink's, is needed for something else."""
-    used = {_identity(path) for path in [*read, *(_secrets_of(config) if config else ())] if path}
+    inputs = [Path(path) for path in read if path]
+    used = {_identity(path) for path in [*inputs, *(_secrets_of(config) if config else ())] if path}
     sinks = [sink.path for sink in config.sinks] if config and to_sinks else []
     for path in map(Path, filter(None, [*written, *sinks])):
         if path.exists() and not path.is_file():
             continue
         if _identity(path) in used:
             raise ConfigError(f"{path} is already in use by this run; write to another file")
-        if role := _role_of(path.resolve(), config, to_sinks):
+        if role := _role_of(path.resolve(), config, inputs, to_sinks):
             raise ConfigError(f"{path} is {role}; write to another file")
         used.add(_identity(path))
 
 
 def _identity(path: Path | str) -> object:
     try:
-        status = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
+        status = os.fstat(sys.stdin.fileno()) if str(path) == "-" else os.stat(path)
     except OSError:
         return os.path.realpath(path)
     return status.st_dev, status.st_ino
@@ -49,26 +51,31 @@ def _secrets_of(config: Config) -> list[str | None]:
     return [config.state.key_file, *files]
 
 
-def _role_of(path: Path, config: Config | None, to_sinks: bool) -> str | None:
+def _role_of(path: Path, config: Config | None, inputs: list[Path], to_sinks: bool) -> str | None:
     if found := _STATE_FILE.fullmatch(str(path)):
         folder = Path(found[1])
         if (folder / "state.db").exists() or (
             config and folder == Path(config.state.dir).resolve()
         ):
             return "part of a state folder"
-    if config and path.exists():
-        if any(matches_glob(str(path), each) for each in config.source.paths + config.state.prime):
-            return "one of the config's inputs"
-        if not to_sinks and _has_a_daemons_events(path, config):
-            return "where the daemon has written its events"
+    if not path.exists():
+        return None
+    globs = config.source.paths + config.state.prime if config else ()
+    if any(matches_glob(str(path), each) for each in globs):
+        return "one of the config's inputs"
+    sinks = [sink for sink in config.sinks if sink.path] if config else []
+    sinks = [sink for sink in sinks if Path(str(sink.path)).resolve() == path]
+    folders = inputs + (state_folders(config) if config else [])
+    if not to_sinks and _has_written(folders, [*sinks, SinkConfig(type="file", path=str(path))]):
+        return "where the daemon has written its events"
     return None
 
 
-def _has_a_daemons_events(path: Path, config: Config) -> bool:
-    sinks = [sink for sink in config.sinks if sink.path and Path(sink.path).resolve() == path]
-    for folder in state_folders(config):
-        if sinks and (folder / "state.db").exists():
+def _has_written(folders: list[Path], sinks: list[SinkConfig]) -> bool:
+    for folder in folders:
+        if (folder / "state.db").exists():
             with closing(open_folder(folder, read_only=True)) as database:
-                if (cursor := database.load_one("sink", sinks[0].identity)) and cursor["mark"]:
-                    return True
+                cursors = database.load("sink")
+            if any(cursors.get(sink.identity, {}).get("mark") for sink in sinks):
+                return True
     return False

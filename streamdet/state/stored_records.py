@@ -1,6 +1,6 @@
 """Records as pages hold them: with their origin spelt out, their stream time and their features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -38,7 +38,10 @@ def stored_origins(sources: pa.DictionaryArray, origins: Origins) -> Int32s:
 
 
 def from_pages(
-    pages: Iterable[tuple[int, pa.RecordBatch]], config: Config, secret: bytes
+    pages: Iterable[tuple[int, pa.RecordBatch]],
+    config: Config,
+    secret: bytes,
+    id_shapes: Sequence[int] = (),
 ) -> Records | None:
     """Join numbered pages. None if there are none, or if they lack a field that is needed."""
     if not (listed := list(pages)):
@@ -67,7 +70,7 @@ def from_pages(
     features = (column(f"feature:{name}", pa.float64()) for name in config.features)
     values = np.column_stack([each.to_numpy(zero_copy_only=False) for each in features])
     # They may have been stored by an older rule, or with masking off.
-    batch = Masker(config).mask_stored(Batch(pa.record_batch(columns), origins))
+    batch = Masker(config, id_shapes).mask_stored(Batch(pa.record_batch(columns), origins))
     return Records(listed[0][0], batch, times, values)
 
 

@@ -22,6 +22,7 @@ from support.product import (
     run_pipeline,
 )
 
+from streamdet.alerts.masking import Masker
 from streamdet.core.masking import mask_cards, mask_field, mask_unparsed
 from streamdet.sources.files.ordering import TimeOrder
 
@@ -107,13 +108,14 @@ def test_masking_any_bytes_leaves_no_card_and_changes_nothing_twice(seed):
         assert mask_field(pa.array([b"shop", data]), "note")[0].as_py() == b"shop"
 
 
-def test_a_card_that_has_shifted_into_the_amount_is_rejected(tmp_path):
-    (tmp_path / "p.csv").write_text(as_csv(traffic(200)) + f"x,2026-03-02,shop,5,{CARD}\n")
+@pytest.mark.parametrize("card", [CARD, MISTYPED])
+def test_a_card_that_has_shifted_into_the_amount_is_rejected(tmp_path, card):
+    (tmp_path / "p.csv").write_text(as_csv(traffic(200)) + f"x,2026-03-02,shop,5,{card}\n")
     (reject,) = [e for e in command("replay", "p.csv", cwd=tmp_path).events if "reason" in e]
-    assert reject["reason"] == f"amount '{SHOWN}' looks like a card number"
+    assert reject["reason"] == f"amount '{SHOWN[:12]}{card[12:]}' looks like a card number"
     scanned = command("scan", "p.csv", "--columns", "amount", "--top", 3, cwd=tmp_path)
     assert "rejected 1" in scanned.stderr
-    assert not leaked([CARD], scanned.stdout + scanned.stderr.encode())
+    assert not leaked([card], scanned.stdout + scanned.stderr.encode())
 
 
 def test_dead_letters_are_masked_and_then_cut(daemon):
@@ -247,3 +249,40 @@ def test_no_card_number_leaves_the_daemon_or_reaches_its_disk(daemon):
 
     (daemon.folder / "state" / "key").write_text("another")
     assert "is not the key" in command("run", "-c", "c.toml", cwd=daemon.folder).stderr
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("453914 8803436467", "4539 148803436467", "453914880343-6467", f"POS 12.{CARD}"),
+        "q=4539%201488%200343%206467",
+    ],
+)
+def test_uneven_groups_are_masked_too(text):
+    assert mask_cards(text).endswith(SHOWN)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "form", ["tx_2#0#2026_1#2#3#.csv", "203.1##.1##.1#, 192.168.1##.1#", "3###.#############"]
+)
+def test_times_addresses_and_decimals_stay_whatever_their_digits(form):
+    rng = np.random.default_rng(0)
+    texts = [re.sub("#", lambda _: str(rng.integers(1, 10)), form) for _ in range(200)]
+    assert list(map(mask_cards, texts)) == texts
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("form", ["order {}", "3f2a-9c1b-{}-ab12", "3f2a-9c1b-{}"])
+def test_numeric_ids_excuse_no_card_in_an_id_of_another_form(form):
+    ids = [*(str(4 * 10**15 + number) for number in range(96)), form.format(CARD)]
+    events, _ = run_pipeline(config_with(), as_batch_with(traffic(97), text_id=ids))
+    assert events[-1]["record_id"] == form.format(SHOWN)
+
+
+def test_ids_that_were_stored_unmasked_are_masked_when_they_are_loaded():
+    numeric = [str(4 * 10**15 + number) for number in range(30)]
+    batch = as_batch_with(traffic(31), text_id=[*numeric, f"order {CARD}"])
+    shown = Masker(config_with()).mask_stored(batch).texts("id").to_pylist()
+    assert shown == [*numeric, f"order {SHOWN}"]

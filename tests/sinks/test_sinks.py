@@ -18,6 +18,11 @@ def compress(path):
     path.unlink()
 
 
+def archive(path):
+    (path.parent / "old").mkdir()
+    path.rename(path.parent / "old" / "2026-03-01.jsonl")
+
+
 def copy_and_truncate(path):
     (path.parent / "old").mkdir()
     shutil.copy(path, path.parent / "old" / "out.jsonl-20260301")
@@ -26,7 +31,8 @@ def copy_and_truncate(path):
 
 @pytest.mark.parametrize("earlier", [0, 20])
 @pytest.mark.parametrize(
-    "rotate", [lambda path: path.rename(path.with_name("other")), compress, copy_and_truncate]
+    "rotate",
+    [lambda path: path.rename(path.with_name("other")), compress, archive, copy_and_truncate],
 )
 def test_a_sink_file_rotated_after_a_crash_gets_no_event_again(tmp_path, rotate, earlier):
     entries = [Entry("alert", 0, None, b'{"n":%d}' % number) for number in range(200)]

@@ -320,3 +320,65 @@ def test_a_line_past_the_limit_is_skipped(follower):
 def test_only_plain_numbers_are_taken_unless_the_config_says_how(follower):
     follower.write("a.log", 'id,x\na,"1,234"\nb, 1.5e1 \n')
     assert (follower.new(), follower.rejects) == (["b"], [(2, b'a,"1,234"')])
+
+
+def test_a_truncated_file_with_a_long_header_is_read_without_waiting(follower, monkeypatch):
+    monkeypatch.setattr(listing, "QUIET_SECONDS", 600)
+    header = "id,x," + ",".join(f"column{number}" for number in range(200)) + "\n"
+    old, new = (header + f"{name},1{',' * 200}\n" * count for name, count in [("a", 99), ("b", 20)])
+    follower.write("a.log", old)
+    assert len(follower.new()) == 99
+    follower.write("a.log", new, "wb")
+    assert follower.new() == ["b"] * 20
+
+
+@running_only
+def test_two_rotations_between_two_looks_lose_no_file(follower):
+    follower.write("a.log", "id,x\na,1\n")
+    assert follower.new() == ["a"]
+    os.rename(follower.folder / "a.log", follower.folder / "a.log.2")
+    age(follower.folder / "a.log.2", 2)
+    follower.write("a.log.1", "id,x\nb,1\n")
+    age(follower.folder / "a.log.1", 1)
+    follower.write("a.log", "id,x\nc,1\n")
+    assert follower.new() == ["b", "c"]
+    assert follower.new() == []
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+@pytest.mark.parametrize("kind", ["csv", "gzip"])
+def test_a_file_that_is_deleted_and_slowly_copied_back_goes_on(
+    follower, monkeypatch, kind, forgotten
+):
+    monkeypatch.setattr(listing, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(follow, "QUIET_SECONDS", -1 if forgotten else 600)
+    follower.write("a.log", rows_as(kind, 500))
+    assert len(follower.new()) == 500
+    os.unlink(follower.folder / "a.log")
+    assert follower.new() == []
+    longer = rows_as(kind, 501)
+    for size in (0, 100, 2000) if kind == "csv" else ():
+        follower.write("a.log", longer[:size], "wb")
+        assert (follower.new(), follower.source.health.lag) == ([], size)
+    follower.write("a.log", longer, "wb")
+    assert follower.new() == ["500"]
+
+
+@running_only
+def test_a_packed_file_that_is_replaced_while_it_is_read_is_read_once(follower, monkeypatch):
+    monkeypatch.setattr(files, "_PIECE_BYTES", 4000)
+    follower.write("a.log", rows_as("gzip", 5000))
+    first = follower.poll().batch.texts("id").to_pylist()
+    assert 0 < len(first) < 5000
+    follower.write("next", rows_as("gzip", 5001))
+    os.replace(follower.folder / "next", follower.folder / "a.log")
+    assert first + follower.new() + follower.new() == list(map(str, range(5001)))
+
+
+def test_other_rows_moved_over_a_file_are_reported_once(follower, caplog):
+    follower.write("a.log", "id,x\na,1\n")
+    assert follower.new() == ["a"]
+    follower.write("next", "id,x\nb,1\nc,1\n")
+    os.replace(follower.folder / "next", follower.folder / "a.log")
+    assert follower.new() + follower.new() == ["b", "c"]
+    assert caplog.text.count("was truncated or replaced") == 1

@@ -64,6 +64,7 @@ def test_a_result_keeps_its_mode_and_its_link(tmp_path):
         "replay in/a.csv --report state/../state/state.db",
         "replay - -c c.toml --summary in/a.csv",
         "replay in/a.csv -c c.toml --out out.jsonl",
+        "scan state --top 3 --out out.jsonl",
         "replay in/a.csv --out same --summary ./same",
         "tune in/a.csv -c c.toml --out c.toml",
     ],

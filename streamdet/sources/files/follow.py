@@ -20,6 +20,7 @@ from streamdet.sources.files.listing import (
     Listing,
     fixed_folder,
     folder_problem,
+    may_become_copy,
 )
 from streamdet.sources.files.position import FilePosition
 from streamdet.sources.files.reader import common_folder, path_text, subfolder
@@ -101,19 +102,26 @@ class FileSource:
                 self._go_on(key, found, due)
             else:
                 displaced.append(key)
+        self.health.lag = 0
         for key in displaced:
             file = self._files[key]
             if found := listing.successor(file):
                 self._go_on(key, found, due)
-            elif not (found := listing.replacement(file)):
+            if found and found.status.st_nlink:  # a deleted file may be open, and yet replaced
+                continue
+            new = listing.at_path(file)
+            if new and may_become_copy(file.position, new):
+                if file.position.whole and not found:  # its rows will tell
+                    self._go_on(key, new, due)
+                else:
+                    self._wait_for(new)
+            elif not found:
                 self._report_gone(key)
-            elif file.position.whole:  # its rows will tell
-                self._go_on(key, found, due)
-            else:  # it is being written anew, so wait
-                listing.claim(found)
+            elif new and file.position.has_rows:
+                self._report_replaced(file)
         self._add_files(listing.unclaimed(), due)
         self._unread = deque(key for key in self._files if key in due)
-        self.health.lag = sum(file.position.unread_bytes for file in self._files.values())
+        self.health.lag += sum(file.position.unread_bytes for file in self._files.values())
         self._trim_gone()
         # However many files there are, looking takes at most a tenth of the time.
         pause = 10 * (time.monotonic() - began)
@@ -152,10 +160,15 @@ class FileSource:
         for found in new:
             text = path_text(found.path)
             keys = reversed([*earlier[found.status.st_ino], *earlier[text]])
-            returned = (
-                k for k in keys if k in self._gone and self._gone[k].is_continued_by(found.path)
-            )
-            if key := next(returned, ""):
+            gone = {key: self._gone[key] for key in keys if key in self._gone}
+            key = next((key for key in gone if gone[key].is_continued_by(found.path)), "")
+            last = next((key for key in gone if gone[key].path == text), "")
+            if not key and last and may_become_copy(gone[last], found):
+                if not gone[last].whole:
+                    self._wait_for(found)
+                    continue
+                key = last
+            if key:
                 self._changed[key] = position = self._gone.pop(key)
                 position.gone_at = 0
             else:
@@ -163,6 +176,11 @@ class FileSource:
                 key, position = f"{_PREFIX}{self._serial}", FilePosition(text, found.status.st_ino)
             self._files[key] = self._follow(position)
             self._go_on(key, found, due)
+
+    def _wait_for(self, found: Found) -> None:
+        """Leave a file unread for now, since it may be a longer copy that is still being made."""
+        self._listing.claim(found)
+        self.health.lag += found.status.st_size
 
     def _hold_open(self, key: str) -> None:
         self._files[key].open()
@@ -201,12 +219,15 @@ class FileSource:
             log.error("%s", problem)
         self.health.problems[key] = problem
 
+    def _report_replaced(self, file: FollowedFile) -> None:
+        log.warning("%s was truncated or replaced; reading it from its start", path_text(file.path))
+        self.health.restarts += 1
+
     def _report_gone(self, key: str) -> None:
         file = self._files[key]
         position, name = file.position, path_text(file.path)
         if position.has_rows and os.path.exists(file.path):
-            log.warning("%s was truncated or replaced; reading it from its start", name)
-            self.health.restarts += 1
+            self._report_replaced(file)
         elif position.offset and not position.unread_bytes:
             log.warning("%s is gone; any lines after %d are missed", name, position.line - 1)
         if unread := position.unread_bytes:

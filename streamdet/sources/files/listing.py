@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from streamdet.sources.files.followed_file import FollowedFile, Identity, identity_of
-from streamdet.sources.files.position import HEAD_BYTES
+from streamdet.sources.files.position import FilePosition
 from streamdet.sources.files.reader import path_text
 
 QUIET_SECONDS = 5  # a writer may still be at work on a file that it renamed or truncated
@@ -43,6 +43,18 @@ def folder_problem(folder: str) -> str | None:
     except OSError as error:
         return f"source.paths looks in {path_text(folder)}, which cannot be read: {error.strerror}"
     return None
+
+
+def may_become_copy(position: FilePosition, found: Found) -> bool:
+    """Whether a file that lacks the bytes that were read may yet prove to have the same rows."""
+    if not position.has_rows or position.whole:
+        return position.rows_checksum is not None
+    size, now = found.status.st_size, time.time()
+    if size >= position.offset or (size and abs(now - found.status.st_mtime) >= QUIET_SECONDS):
+        return False
+    if size < position.head_bytes:  # too short to tell
+        return not position.gone_at or now - position.gone_at < QUIET_SECONDS
+    return position.is_continued_by(found.path, head_only=True)
 
 
 class _Index:
@@ -96,7 +108,7 @@ class Listing:
         found = self._matches.by_identity.get(file.identity) if file.identity else None
         if found and file.has_seen(found.status):
             return found
-        if not found and (found := self._at_path(file)) and found.status.st_ino != position.inode:
+        if not found and (found := self.at_path(file)) and found.status.st_ino != position.inode:
             return None
         # Unless it is held open, a deleted file's inode may have gone to a new file.
         is_sure = position.has_rows or file.is_open or (found and found.path == file.path)
@@ -104,11 +116,13 @@ class Listing:
 
     def successor(self, file: FollowedFile) -> Found | None:
         """Where to go on with a file that has been replaced, moved or copied."""
-        position, in_its_place = file.position, self._at_path(file)
+        position, in_its_place = file.position, self.at_path(file)
         if in_its_place and position.has_rows and position.is_continued_by(in_its_place.path):
             return in_its_place
         is_done_with = in_its_place and position.finished
         if not is_done_with and (status := file.open_status()) and file.continues():
+            if moved := self._beside(file.path).by_identity.get(identity_of(status)):
+                self._note_missed_rotations(file, moved)
             return Found(file.path, status)
         for found in self._moves_and_copies(file):
             if found.identity not in self._claimed and position.is_continued_by(found.path):
@@ -117,19 +131,8 @@ class Listing:
                 return found
         return None
 
-    def replacement(self, file: FollowedFile) -> Found | None:
-        """Another file under this one's name, which may yet prove to begin with the same rows."""
-        position, found = file.position, self._at_path(file)
-        if not found or not position.has_rows:
-            return None
-        if position.whole:
-            return found if position.rows_checksum is not None else None
-        size = found.status.st_size
-        is_growing = not size or abs(time.time() - found.status.st_mtime) < QUIET_SECONDS
-        begins_alike = size < HEAD_BYTES or position.is_continued_by(found.path, head_only=True)
-        return found if is_growing and size < position.offset and begins_alike else None
-
-    def _at_path(self, file: FollowedFile) -> Found | None:
+    def at_path(self, file: FollowedFile) -> Found | None:
+        """The file that now has this one's name, unless it is claimed."""
         found = self._matches.by_path.get(file.path)
         if not found and not file.identity:  # its path is the stored one, as events show it
             self._by_text = self._by_text or {
