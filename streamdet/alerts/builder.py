@@ -85,10 +85,11 @@ class AlertBuilder:
                 f"{describers[top](inputs[top][row], values[row][top])}; {summaries[row]}"
                 for row, top in enumerate(shares.argmax(axis=1).tolist())
             ]
+        pairs = zip(values, shares.round(3).tolist(), strict=True)
+        features = [map(FeatureValue, own, typical, share, strict=True) for own, share in pairs]
         rows = zip(
             batch.record_ids(config.fields.id),
             np.minimum(findings.scores, INFINITE).tolist(),
-            shares.round(3).tolist(),
             self._neighbours(findings, recent),
             strict=True,
         )
@@ -101,19 +102,13 @@ class AlertBuilder:
                 score,
                 summaries[row],
                 {field: text[field][row] for field in shown},
-                dict(
-                    zip(
-                        names,
-                        map(FeatureValue, values[row], typical, share, strict=True),
-                        strict=True,
-                    )
-                ),
+                dict(zip(names, features[row], strict=True)),
                 nearest,
                 origins[row].describe(positions[row]),
                 self._digest,
                 self._group,
             )
-            for row, (record_id, score, share, nearest) in enumerate(rows)
+            for row, (record_id, score, nearest) in enumerate(rows)
         ]
 
     def _neighbours(self, findings: Findings, recent: RecentRecords) -> list[list[Neighbour]]:

@@ -14,6 +14,7 @@ from streamdet.cli.text import aligned, printable
 lazy from streamdet.alerts.text import number
 lazy from streamdet.core.batch import Origin
 lazy from streamdet.core.events import place_of
+lazy from streamdet.detectors.registry import DETECTORS
 lazy from streamdet.offline.explain.explanation import Explanation
 lazy from streamdet.offline.explain.replayed import explain_replayed
 lazy from streamdet.offline.explain.stored import explain_stored
@@ -47,7 +48,9 @@ def explain(given: Input, record_id: str, order: str | None, as_json: bool) -> N
     else:
         explanations = explain_stored(config, record_id)
     if as_json:
-        click.echo(msgspec.json.Encoder().encode_lines(explanations), nl=False)
+        for keys in msgspec.to_builtins(explanations):
+            scores = keys.pop("scores")  # each under its detector's name
+            click.echo(msgspec.json.encode(keys | {d.name: scores.get(d.name) for d in DETECTORS}))
     else:
         click.echo("\n\n".join("\n".join(map(printable, _lines(each))) for each in explanations))
 

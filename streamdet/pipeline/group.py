@@ -115,7 +115,7 @@ class Group:
 
     def complete(self, step: Step, job: Job, outcome: Outcome) -> None:
         assert self.window
-        if found := outcome.findings:
+        if (found := outcome.findings) and len(found.numbers):
             orders = np.full(len(found.numbers), job.slide.order)
             self._alert(step, job.context, found, orders, job.slide)
         self.window.complete(step, job, outcome)

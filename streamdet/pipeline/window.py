@@ -186,7 +186,7 @@ class DetectionWindow:
         for detector in self.detectors.values():
             outcome = detector.add(records, ranges)
             step.notices += outcome.notices
-            if outcome.findings:
+            if outcome.findings and len(outcome.findings.numbers):
                 yield outcome.findings
 
     def _slide(self, step: Step, ends: tuple[int, ...], first_live: int, order: int) -> None:

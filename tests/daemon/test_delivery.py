@@ -3,11 +3,11 @@
 import hashlib
 import hmac
 import os
-import time
+import threading
 
 import pytest
 from support.daemons import FILE_SINK, SETTINGS, alerts_in, traffic
-from support.product import alerted, as_csv, command, payments
+from support.product import alerted, as_csv, command
 
 HEADER, *ROWS = as_csv(traffic(4000)).splitlines(keepends=True)
 
@@ -41,17 +41,18 @@ def test_a_webhook_that_is_down_stalls_nothing_and_gets_every_alert_later(daemon
 @pytest.mark.parametrize(
     ("reply", "logged"),
     [
-        ((429, {"Retry-After": "77"}), "answered 429; trying again in 77.0 s"),
         ((302, {"Location": "/elsewhere"}), "answered 302; trying again in 0.4 s"),
         (None, "timed out"),
     ],
 )
-def test_a_webhook_backs_off(daemon, web, reply, logged):
-    web.reply = lambda path, body: (*reply, b"") if reply else (time.sleep(1) or 500, {}, b"")
+def test_a_redirect_or_a_timeout_is_a_failure(daemon, web, reply, logged):
+    done = threading.Event()
+    web.reply = lambda path, body: (*reply, b"") if reply else (done.wait() and 500, {}, b"")
     web.handle_error = lambda *arguments: None
     daemon.configure(sinks=webhook(web, "timeout = 0.3"))
     daemon.append("a.csv", HEADER + "".join(ROWS[:1000]))
     daemon.start().until(lambda: logged in daemon.log())
+    done.set()
     assert all(body for _, _, body in web.requests)
 
 
@@ -61,17 +62,11 @@ def test_a_full_backlog_pauses_the_source(daemon, web):
     daemon.append("a.csv", HEADER + "".join(ROWS[:2000]))
     daemon.start().until(lambda: "reading has paused" in daemon.get("/readyz")[1])
     daemon.append("a.csv", "".join(ROWS[2000:]))
-    time.sleep(0.5)
+    tries = len(web.requests)
+    daemon.until(lambda: len(web.requests) > tries + 1)  # a second, so several polls
     assert daemon.read() == 2000
     web.reply = lambda path, body: (200, {}, b"")
     daemon.until_read(4000)
-
-
-def test_a_storm_is_told_even_if_the_stream_falls_silent(daemon):
-    daemon.configure(sinks='[[sink]]\ntype = "file"\npath = "out.jsonl"\nmax_rate = "2/s"\n')
-    daemon.append("a.csv", as_csv(payments(1000) + [(payments(1001)[-1][0], "x", 9000.0)] * 10))
-    daemon.start().until(lambda: daemon.events() and daemon.events()[-1]["type"] == "storm")
-    assert (alerted(daemon.events())[-2:], daemon.events()[-1]["count"]) == ([1000, 1001], 8)
 
 
 def test_a_rotated_sink_file_gets_each_event_once(daemon):

@@ -104,39 +104,25 @@ def test_a_burst_is_explained_in_its_own_terms():
     assert "card has 12 records within 1m" in run_pipeline(config, records)[0][-1]["summary"]
 
 
+@pytest.mark.parametrize(
+    ("length", "rounds", "published"),
+    [
+        (0, (2, 4), "a3817f04ba25a8e66df67214c7550293"),
+        (1, (2, 4), "da87c1d86b99af44347659119b22fc45"),
+        (0, (1, 3), "e77ebcb22788a5befd62db6add303001"),
+        (1, (1, 3), "fc6f370460d3eda85e0573cc2b2ff063"),
+    ],
+)
+def test_the_naive_siphash_gives_the_reference_vectors(length, rounds, published):
+    """Their messages are control characters, which keys leave out, so the twin stands between."""
+    words = naive_features.siphash(bytes(range(length)), bytes(range(16)), *rounds)
+    assert np.array(words, "<u8").tobytes().hex() == published
+
+
 def test_keys_are_siphash_1_3():
-    def siphash(data, secret):
-        mask = 2**64 - 1
-        low, high = (int.from_bytes(half, "little") for half in (secret[:8], secret[8:]))
-        seeds = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").tolist()
-        v = [seed ^ half for seed, half in zip(seeds, [low, high] * 2, strict=True)]
-
-        def rounds(count):
-            for _ in range(count):
-                for a, b, turn, swap in [
-                    (0, 1, 13, 1),
-                    (2, 3, 16, 0),
-                    (0, 3, 21, 0),
-                    (2, 1, 17, 1),
-                ]:
-                    v[a] = (v[a] + v[b]) & mask
-                    v[b] = ((v[b] << turn | v[b] >> 64 - turn) & mask) ^ v[a]
-                    v[a] = (v[a] << 32 | v[a] >> 32) & mask if swap else v[a]
-            return v[0] ^ v[1] ^ v[2] ^ v[3]
-
-        v[1] ^= 0xEE
-        for word in np.frombuffer(data + bytes(7 - len(data) % 8) + bytes([len(data)]), "<u8"):
-            v[3] ^= int(word)
-            rounds(1)
-            v[0] ^= int(word)
-        v[2] ^= 0xEE
-        first = rounds(3)
-        v[1] ^= 0xDD
-        return [first, rounds(3)]
-
     texts, secret = ["4" * length for length in range(1, 20)], bytes(range(16))
     keys = hash_texts(pa.array([f" {text}\t" for text in texts]), secret).view(np.uint64)
-    assert keys.tolist() == [siphash(text.encode(), secret) for text in texts]
+    assert keys.tolist() == [naive_features.siphash(text.encode(), secret) for text in texts]
 
 
 @pytest.mark.parametrize(

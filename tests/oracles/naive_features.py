@@ -3,6 +3,8 @@
 import math
 from collections import Counter, OrderedDict
 
+import numpy as np
+
 
 class Cards:
     """Whatever is kept per card. The card unseen the longest is forgotten first."""
@@ -79,3 +81,34 @@ def features(records, stamps, returns, duration, most):
             }
         )
     return rows
+
+
+def siphash(data, secret, per_word=1, at_end=3):
+    """The two words of a 128-bit SipHash."""
+    mask = 2**64 - 1
+    low, high = (int.from_bytes(half, "little") for half in (secret[:8], secret[8:]))
+    seeds = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").tolist()
+    v = [seed ^ half for seed, half in zip(seeds, [low, high] * 2, strict=True)]
+
+    def rounds(count):
+        for _ in range(count):
+            for a, b, turn, swap in [
+                (0, 1, 13, 1),
+                (2, 3, 16, 0),
+                (0, 3, 21, 0),
+                (2, 1, 17, 1),
+            ]:
+                v[a] = (v[a] + v[b]) & mask
+                v[b] = ((v[b] << turn | v[b] >> 64 - turn) & mask) ^ v[a]
+                v[a] = (v[a] << 32 | v[a] >> 32) & mask if swap else v[a]
+        return v[0] ^ v[1] ^ v[2] ^ v[3]
+
+    v[1] ^= 0xEE
+    for word in np.frombuffer(data + bytes(7 - len(data) % 8) + bytes([len(data)]), "<u8"):
+        v[3] ^= int(word)
+        rounds(per_word)
+        v[0] ^= int(word)
+    v[2] ^= 0xEE
+    first = rounds(at_end)
+    v[1] ^= 0xDD
+    return [first, rounds(at_end)]
