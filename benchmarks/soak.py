@@ -62,10 +62,10 @@ def soak(data: Path, scratch: Path, rows=100_000_000, reports=10):
     daemon.stop()
 
 
-def trickle(data: Path, scratch: Path, files=24_000, reports=8, groups=500):
-    """Short files come and go, and each gives one record to each of ten groups."""
+def trickle(data: Path, scratch: Path, files=20_000, reports=10, groups=500):
+    """Short files come and go, and each gives ten records to each of twenty groups."""
     print("| Files | Records | Memory, MB | Disk, MB | Threads | Open files |\n" + "|---" * 6 + "|")
-    daemon, rows, at_once = Daemon(scratch), 10, 50
+    daemon, rows, at_once = Daemon(scratch), 200, 50
     settings = WITH_LOF.replace("length = 10000", 'length = 100\nby = "merchant"')
     settings = settings.replace("slide = 1000", "slide = 50").replace(
         "neighbors = 50", "neighbors = 5"
@@ -79,7 +79,7 @@ def trickle(data: Path, scratch: Path, files=24_000, reports=8, groups=500):
             at_once * rows,
             first,
             card=lambda c, rng: c["card"] % 20,
-            merchant=lambda c, rng: c["id"] % groups,
+            merchant=lambda c, rng: c["id"] // 10 % groups,
         )
         for start in range(0, len(table), rows):
             pa.csv.write_csv(table.slice(start, rows), scratch / "next", PLAIN)

@@ -22,7 +22,7 @@ lazy from streamdet.state.overwrites import refuse_overwriting
 @config_option
 @click.option("--check", "only_check", is_flag=True, help="Test everything it needs, and exit.")
 def run(config_path: Path, only_check: bool) -> None:
-    """Watch a Kafka topic or followed files, and send alerts to the config's sinks.
+    """Watch a Kafka topic or files, and send alerts to sinks.
 
     SIGTERM stops it cleanly, and SIGHUP reloads thresholds and sinks.
     """

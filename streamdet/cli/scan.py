@@ -42,7 +42,7 @@ _SCALES = click.Choice(["none", "robust", "minmax"])
     "--columns", metavar="A,B,C", help="The numeric columns. [default: a state's features]"
 )
 @click.option("--radius", type=float, help="Rows at most this far apart are neighbours.")
-@click.option("--fraction", type=float, help="An outlier is far from this share of the rows.")
+@click.option("--fraction", type=float, help="An outlier has this share of rows beyond --radius.")
 @click.option(
     "--min-neighbors", type=_COUNT, metavar="M", help="An outlier has under M neighbours."
 )

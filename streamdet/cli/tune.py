@@ -36,9 +36,9 @@ _MAX_RADII = 200
 @label_options
 @click.option("--budget", metavar="ALERTS", help="Choose the radius for so many alerts a day.")
 @click.option(
-    "--radii", metavar="A,B,C", help="The radii to try. [default: twenty around the usual]"
+    "--radii", metavar="A,B,C", help="The radii to try. [default: 20 around the config's]"
 )
-@click.option("--write", is_flag=True, help="Save the choice, and its scales, in the config.")
+@click.option("--write", is_flag=True, help="Save --budget's radius and the scales in the config.")
 @click.option("--out", type=FILE, help="Also write the table to this file as JSON Lines.")
 @report_option
 @order_option
@@ -53,7 +53,7 @@ def tune(
     report: Path | None,
     order: str | None,
 ) -> None:
-    """Show the distance alerts that a range of radii would give, from one pass over history."""
+    """Show the distance alerts that each of many radii gives."""
     began, per_day, listed = time.monotonic(), _per_day(budget), _radii(radii)
     target = given.config_path or Path(USUAL_CONFIG)
     if not given.paths:

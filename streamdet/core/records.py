@@ -90,12 +90,9 @@ class RecentRecords:
 
     def take(self, numbers: Ints) -> Records:
         """Return the records with these ascending numbers, which must be at least one."""
-        cuts = zip(
-            self._parts, pairwise(np.searchsorted(numbers, self._bounds).tolist()), strict=True
-        )
-        return Records.join(
-            [part.take(numbers[low:high]) for part, (low, high) in cuts if high > low]
-        )
+        cuts = pairwise(np.searchsorted(numbers, self._bounds).tolist())
+        shares = zip(self._parts, (numbers[low:high] for low, high in cuts), strict=True)
+        return Records.join([part.take(own) for part, own in shares if len(own)])
 
     def ids(self, numbers: Ints, id_field: str | None) -> list[str]:
         return self.take(numbers).batch.record_ids(id_field) if len(numbers) else []

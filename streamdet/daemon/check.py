@@ -1,4 +1,4 @@
-"""Tries each thing that the daemon needs, and reads and sends no record for good."""
+"""Tries each thing that the daemon needs, without consuming a record or sending an event."""
 
 import glob
 import time

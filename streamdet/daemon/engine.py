@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from streamdet.config.schema import Config
-from streamdet.core.events import Audit, DeadLetter, Drift, Emitted, event_type, rejects_of
+from streamdet.core.events import DeadLetter, Drift, Emitted, event_type, rejects_of
 from streamdet.core.masking import mask_unparsed
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.inputs import history_batches
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Engine:
     """Owns one state folder's pipeline, checkpoint, journal and jobs.
 
-    Other threads may read `counts`, `stats`, `last_audit` and `committed_at`.
+    Other threads may read `counts`, `stats` and `committed_at`.
     """
 
     def __init__(self, config: Config, database: Database, clock: Clock) -> None:
@@ -38,7 +38,6 @@ class Engine:
         self.journal_end = self._journal.end()
         self.jobs = JobRunner(str(database.folder))
         self.stats: dict[str, GroupStats] = {}
-        self.last_audit: Audit | None = None
         self.pipeline, restored = self._checkpoint.restore(ALWAYS_EMITTED)
         self._uncommitted = Step(events=restored.events)
         if restored.events:
@@ -51,7 +50,7 @@ class Engine:
         return self.jobs.has_outcomes or bool(self._uncommitted.events)
 
     def prime(self) -> None:
-        """Only new state is primed, and all at once, so that a crash leaves none of it."""
+        """Load `state.prime` into a new folder, in one transaction so that a crash leaves none."""
         pipeline = self.pipeline
         if not self.config.state.prime or self.database.load("counts"):
             return
@@ -67,7 +66,7 @@ class Engine:
                 self._after_commit(Step(notices=step.notices, groups=step.groups))
         log.info("primed with %s records", f"{sum(g.accepted for g in self.stats.values()):,}")
 
-    def commit(self, polled: Polled, delivered: int) -> None:
+    def commit(self, polled: Polled, delivered: int) -> Step:
         """Judge a batch. Its records, positions and events reach the disk together or not at all.
 
         Every sink has had the journal's events up to number `delivered`.
@@ -95,9 +94,10 @@ class Engine:
                 self._journal.drop_through(min(delivered, retained))
         self.journal_end += len(wanted)
         self._after_commit(step)
+        return step
 
     def close(self) -> None:
-        """Jobs that are not finished are in the checkpoint, and are done after a restart."""
+        """Stop the jobs. Unfinished ones are in the checkpoint, and are done after a restart."""
         self.jobs.close()
 
     def _after_commit(self, step: Step) -> None:
@@ -106,8 +106,6 @@ class Engine:
         for _, _, event, _ in step.events:
             if isinstance(event, Drift):
                 log.warning("%s%s", f"{event.group}: " if event.group else "", event.summary)
-            elif isinstance(event, Audit):
-                self.last_audit = event
         self.stats |= {name: stats_of(self.pipeline.groups[name]) for name in step.groups}
         self.waiting_jobs = self.jobs.waiting
         self.counts, self.committed_at = Totals() + self.pipeline.counts, self._clock.now()

@@ -14,7 +14,8 @@ class JobRunner:
         self._folder = folder
         self._executors = defaultdict[str, ThreadPoolExecutor](lambda: ThreadPoolExecutor(1, "job"))
         self._queues = defaultdict[str, deque[tuple[Job, Future[Outcome]]]](deque)
-        self._optional: set[tuple[str, str]] = set()  # by detector and group, those under way
+        # By detector and group, for each optional job under way, the one to run next.
+        self._optional: dict[tuple[str, str], Job | None] = {}
 
     @property
     def waiting(self) -> int:
@@ -26,12 +27,13 @@ class JobRunner:
         return any(queue[0][1].done() for queue in self._queues.values() if queue)
 
     def submit(self, jobs: Iterable[Job]) -> None:
-        """An optional job is skipped while the last of its kind is under way."""
+        """Queue jobs. Of optional ones that find their kind under way, only the last is run."""
         for job in jobs:
             if job.optional:
-                if (job.detector, job.context.group) in self._optional:
+                kind = job.detector, job.context.group
+                self._optional[kind] = job if kind in self._optional else None
+                if self._optional[kind]:
                     continue
-                self._optional.add((job.detector, job.context.group))
             future = self._executors[job.detector].submit(job.work, job, self._folder)
             self._queues[job.detector].append((job, future))
 
@@ -39,9 +41,10 @@ class JobRunner:
         for queue in self._queues.values():
             while queue and queue[0][1].done():
                 job, future = queue.popleft()
-                if job.optional:
-                    self._optional.remove((job.detector, job.context.group))
-                yield job, future.result()
+                outcome, kind = future.result(), (job.detector, job.context.group)
+                if job.optional and (later := self._optional.pop(kind)) and not outcome.is_corrupt:
+                    self.submit([later])
+                yield job, outcome
 
     def close(self) -> None:
         for executor in self._executors.values():

@@ -9,10 +9,12 @@ import numpy as np
 
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
+from streamdet.core.events import Audit
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.delivery import SinkWorker, start_sink_workers, stop_sink_workers
 from streamdet.daemon.engine import Engine
 from streamdet.daemon.open_files import check_file_limit
+from streamdet.pipeline.step import Step
 from streamdet.sources.live import Polled
 from streamdet.state.folders import open_folder, partition_folder, state_folders
 from streamdet.storage.database import Database
@@ -33,13 +35,14 @@ class Partition:
         engine = self.engine
         self.sink_workers = start_sink_workers(engine.config, engine.database, self._clock)
 
-    def commit(self, polled: Polled) -> None:
+    def commit(self, polled: Polled) -> Step:
         engine, end = self.engine, self.engine.journal_end
         delivered = min((worker.saved_number for worker in self.sink_workers), default=end)
-        engine.commit(polled, delivered)
+        step = engine.commit(polled, delivered)
         if engine.journal_end > end:
             for worker in self.sink_workers:
                 worker.wake.set()
+        return step
 
 
 class Partitions:
@@ -49,6 +52,7 @@ class Partitions:
         """Without `upgrade`, folders in an older format are left in it."""
         self.config, self.clock, self._upgrade = config, clock, upgrade
         self.rejects_in_a_row = 0  # a quiet partition's old ones do not count
+        self.last_audit: Audit | None = None
         self._partitions: dict[Path, Partition] = {}
         self._databases: dict[Path, Database] = {}
 
@@ -83,13 +87,14 @@ class Partitions:
             self._open(folder).start_sending()
         for folder, partition in self._partitions.items():
             if folder in parts or partition.engine.has_outcomes:
-                partition.commit(parts.get(folder) or Polled(None, {}))
+                for _, _, event, _ in partition.commit(parts.get(folder, Polled(None, {}))).events:
+                    self.last_audit = event if isinstance(event, Audit) else self.last_audit
         fed = (self._partitions[folder] for folder, part in parts.items() if part.batch is not None)
         runs = (partition.engine.pipeline.rejects_in_a_row for partition in fed)
         self.rejects_in_a_row = min(runs, default=self.rejects_in_a_row)
 
     def reload(self, config: Config) -> None:
-        """A restart from the last commit, so the two cannot differ. A failure changes nothing."""
+        """Restore every engine with a new config, as a restart would. A failure changes nothing."""
         with ExitStack() as failed:
             engines = [
                 failed.enter_context(closing(Engine(config, partition.engine.database, self.clock)))

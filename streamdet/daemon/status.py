@@ -1,4 +1,4 @@
-"""What the daemon's loop tells the threads that answer for it."""
+"""The daemon's health and progress, for the HTTP threads to read."""
 
 import logging
 import threading
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from prometheus_client import Histogram
 
-from streamdet.core.events import Audit
 from streamdet.daemon.partitions import Partitions
 from streamdet.pipeline.counts import Totals
 from streamdet.pipeline.stats import GroupStats, stage_of
@@ -66,12 +65,6 @@ class Status:
     @property
     def counts(self) -> Totals:
         return sum((each.engine.counts for each in self.partitions), Totals())
-
-    @property
-    def audit(self) -> Audit | None:
-        """The last audit of the partition that committed last."""
-        engines = sorted((each.engine for each in self.partitions), key=lambda e: -e.committed_at)
-        return next((engine.last_audit for engine in engines if engine.last_audit), None)
 
     @property
     def seconds_since_commit(self) -> float:

@@ -38,7 +38,7 @@ class Slide(Struct, frozen=True):
     arrivals: int
     stream_time: int
     first_live: int  # earlier records are history, and raise no alert
-    order: int  # as in `Emitted`
+    order: int  # where its events sort among those of the batch
     event: Window | None  # None if nobody wants it
 
 
@@ -75,7 +75,7 @@ class Verdict(NamedTuple):
 
 
 class Detector:
-    """Owns what one way of judging needs to know of one group's window."""
+    """Flags records in one group's window, and owns whatever index or state that takes."""
 
     name: ClassVar[str]
     ignores_delay: ClassVar[bool] = False
@@ -86,7 +86,7 @@ class Detector:
         The records from `window.stop` on wait out their delay. `state` is None the first time.
         """
         self.context, self.window = context, window
-        self.state = state  # JSON values that the records do not tell; saved with each commit
+        self.state = state  # as JSON, what cannot be rebuilt from the records; it is saved
         self.figures: dict[str, float] = {}  # for metrics and the summary
 
     @classmethod

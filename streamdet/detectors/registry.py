@@ -24,7 +24,7 @@ def calibrate(config: Config, starting_means: tuple[float, ...], values: Floats)
 
 
 def apply_config(config: Config, calibration: Calibration, values: Floats) -> Calibration:
-    """Let what the config sets win, and learn from `values` whatever a detector still lacks."""
+    """Put the config's own scales and radius in; learn any that are missing from `values`."""
     pairs = zip(config.features.values(), calibration.spreads, strict=True)
     calibration = replace(calibration, scales=tuple(each.scale or learnt for each, learnt in pairs))
     for detector in enabled(config):

@@ -1,4 +1,4 @@
-"""Accounts for every record."""
+"""Counts of records by outcome and of alerts, and the summary of a run."""
 
 from collections import Counter
 from typing import Any

@@ -34,12 +34,12 @@ class GroupState(Struct):
     primed: int  # the first so many records are history, and raise no alert
     alerts: int
     clock: list[int]
-    warmup: int  # the records that were judged together
+    warmup: int  # how many records the warm-up had
     window: WindowState | None  # None during the warm-up
 
 
 class StoredGroup(NamedTuple):
-    """All that brings a group back."""
+    """What a state folder holds of one group."""
 
     state: GroupState
     records: Records  # the window's, and those since the snapshot
@@ -107,7 +107,7 @@ class Group:
                 self._go_back(step, int(times[-1]) if count else before)
 
     def finish(self, step: Step, row: int) -> None:
-        """The input has ended."""
+        """Judge what is still waiting, now that the input has ended."""
         if self.window:
             self.window.finish(step, row, self.primed)
         elif len(self.warmup):

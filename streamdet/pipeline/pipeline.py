@@ -31,7 +31,7 @@ class Pipeline:
     """Owns the counts and the groups, and deals records out to them."""
 
     def __init__(self, config: Config, kinds: Collection[str], secret: bytes = NO_SECRET) -> None:
-        """It may leave out the work for any type of event that is not among `kinds`."""
+        """`kinds` are the types of event that the caller wants; others may not be made."""
         self.config, self._kinds, self._secret = config, kinds, secret
         self._admission, self.masker = Admission(config), Masker(config)
         self._keyed_fields = config.keyed_fields

@@ -158,7 +158,8 @@ class DetectionWindow:
             self._waiting.remove((job.detector, slide))
         detector.complete(outcome)
         if outcome.is_corrupt:
-            self.detectors[job.detector] = self._build(type(detector), detector.state)
+            rebuilt = self.detectors[job.detector] = self._build(type(detector), detector.state)
+            rebuilt.complete(Outcome(figures=detector.figures))
         step.notices += outcome.notices
         for event in outcome.events:
             self._emit(step, slide.order + job.optional, slide.stream_time, event)

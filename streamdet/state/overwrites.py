@@ -63,9 +63,9 @@ def _role_of(path: Path, config: Config | None, inputs: list[Path], to_sinks: bo
     globs = config.source.paths + config.state.prime if config else ()
     if any(matches_glob(str(path), each) for each in globs):
         return "one of the config's inputs"
-    sinks = [sink for sink in config.sinks if sink.path] if config else []
-    sinks = [sink for sink in sinks if Path(str(sink.path)).resolve() == path]
-    folders = inputs + (state_folders(config) if config else [])
+    configured = config.sinks if config else ()
+    sinks = [sink for sink in configured if sink.path and Path(sink.path).resolve() == path]
+    folders = inputs + (state_folders(config) if config and sinks else [])
     if not to_sinks and _has_written(folders, [*sinks, SinkConfig(type="file", path=str(path))]):
         return "where the daemon has written its events"
     return None

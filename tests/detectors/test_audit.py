@@ -84,6 +84,9 @@ def test_replay_and_the_daemon_report_audits(daemon):
     metrics = daemon.metrics()
     assert metrics["audit_mismatches_total"] == metrics["audit_passes:nested-loop"] == 0
     assert 1 <= metrics["audit_passes:cell-disk"] <= 3
+    daemon.until(lambda: daemon.events()[-1]["records"] > 2700)  # the last that fell due
+    daemon.reload()
+    assert daemon.metrics()["audit_passes:cell-disk"] >= 1
     replayed = command("replay", "in/a.csv", "-c", "c.toml", cwd=daemon.folder)
     assert daemon.events()[0] in replayed.events
     assert ", audits " in replayed.stderr

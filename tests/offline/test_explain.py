@@ -24,6 +24,7 @@ def test_explain_from_a_file_and_from_state_agree_with_the_alerts(daemon):
         (stored,) = explained(run, number)
         assert [stored] == explained(run, number, "in/a.jsonl")
         assert stored["flagged"] == (str(number) in alerts)
+        assert (stored["distance"], stored["lof"] > 0) == (stored["score"], True)
         assert (stored["score"] > 1) == (number in FRAUDS)
         for key in ("score", "features", "nearest") if stored["flagged"] else ():
             assert stored[key] == alerts[str(number)][key]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.daemons import traffic
+from support.exports import with_currencies
 from support.product import (
     alerted,
     as_batch_with,
@@ -11,17 +12,6 @@ from support.product import (
 )
 
 WINDOW = {"length": 400, "slide": 100}
-
-
-def with_currencies(count=3000):
-    currency = np.random.default_rng(0).choice(
-        ["EUR", "JPY", "", "CHF"], count, p=[0.6, 0.3, 0.09, 0.01]
-    )
-    records = [
-        (time, card, amount * (100 if code == "JPY" else 1))
-        for (time, card, amount), code in zip(traffic(count), currency, strict=True)
-    ]
-    return as_batch_with(records, text_currency=currency), currency
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support import streams
 from support.daemons import SETTINGS, messages, traffic
+from support.exports import with_currencies
 from support.product import (
     as_batch_with,
     command,
@@ -20,17 +21,6 @@ from streamdet.storage.journal import Entry
 
 WINDOW = {"length": 400, "slide": 100}
 VISA, OTHER_VISA = "4111111111111111", "4000000000061111"
-
-
-def with_currencies(count=3000):
-    currency = np.random.default_rng(0).choice(
-        ["EUR", "JPY", "", "CHF"], count, p=[0.6, 0.3, 0.09, 0.01]
-    )
-    records = [
-        (time, card, amount * (100 if code == "JPY" else 1))
-        for (time, card, amount), code in zip(traffic(count), currency, strict=True)
-    ]
-    return as_batch_with(records, text_currency=currency), currency
 
 
 def test_each_group_is_a_stream_of_its_own_under_any_cut():

@@ -6,7 +6,7 @@ import pyarrow.parquet
 
 from support import streams
 from support.daemons import traffic
-from support.product import MARCH, YEAR_2099, payments
+from support.product import MARCH, YEAR_2099, as_batch_with, payments
 
 RECORDS = traffic(3000)
 FRAUDS = [number for number, (_, _, amount) in enumerate(RECORDS) if amount > 1000]
@@ -37,3 +37,14 @@ def unruly_payments(rng, count):
             times, factors, payments(count, rng.integers(99), cards=60), strict=True
         )
     ]
+
+
+def with_currencies(count=3000):
+    currency = np.random.default_rng(0).choice(
+        ["EUR", "JPY", "", "CHF"], count, p=[0.6, 0.3, 0.09, 0.01]
+    )
+    records = [
+        (time, card, amount * (100 if code == "JPY" else 1))
+        for (time, card, amount), code in zip(traffic(count), currency, strict=True)
+    ]
+    return as_batch_with(records, text_currency=currency), currency

@@ -39,7 +39,7 @@ class Metrics(Collector):
         yield from self._status.latency.collect()
 
     def _of_records(self) -> list[Metric]:
-        counts, audit = self._status.counts, self._status.audit
+        counts, audit = self._status.counts, self._status.partitions.last_audit
         outcomes = {outcome: getattr(counts, outcome) for outcome in _OUTCOMES}
         alerts = {each.name: counts.by_detector.get(each.name, 0) for each in DETECTORS}
         passes = {"cell-disk": 0.0, "nested-loop": 0.0}
