@@ -72,15 +72,15 @@ class Describer:
     def __init__(self, name: str, feature: Feature, typical: float, starting_mean: float) -> None:
         self._name, self._feature, self._typical = name, feature, typical
         self._usual = number(_unlogged(typical) if feature.log else typical)
-        self._starting_mean = starting_mean
+        self._starting_mean, self._told = starting_mean, _HISTORIES.get(feature.kind)
 
     def __call__(self, field: float, value: float) -> str:
         """Describe `value`, a feature that was made from the number `field`."""
         feature, typical = self._feature, self._typical
         if feature.log:
             value, typical = _unlogged(value), _unlogged(typical)
-        if told := _HISTORIES.get(feature.kind):
-            return told(feature, value, typical)
+        if self._told:
+            return self._told(feature, value, typical)
         if feature.ratio_to and value:
             size = f"{feature.field} {number(field)} is {times_over(value)}"
             if math.isclose(value, field / self._starting_mean):

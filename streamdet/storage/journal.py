@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 class Entry(NamedTuple):
     type: str
-    stream_time: int  # stream time
+    stream_time: int
     entity: str | None
     body: bytes
     resolution: int = 0  # of stream time, in microseconds; 0 if it is under a second
