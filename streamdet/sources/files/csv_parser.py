@@ -13,6 +13,9 @@ from streamdet.sources.files.csv_header import column_places, find_header
 from streamdet.sources.raw import RawRows, no_rows
 lazy from streamdet.sources.files.csv_framing import frame_rows
 
+# Or Arrow would take over SIGTERM and SIGINT while it parses, and lose some.
+pa.enable_signal_handlers(False)
+
 
 class CsvParser:
     def __init__(
