@@ -16,7 +16,7 @@ from streamdet.cli.outputs import result_files
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError
 lazy from streamdet.config.load import parse_config
-lazy from streamdet.config.write import default_settings, with_endpoints
+lazy from streamdet.config.write import default_settings, with_daemon_tables
 lazy from streamdet.core.batch import InputSchema
 lazy from streamdet.sources.column_formats import ColumnFormats, infer_formats
 lazy from streamdet.sources.infer.profile import profile
@@ -66,4 +66,4 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     sample = RawRows({column.name: column.values for column in columns}, np.empty(0, np.int64))
     list(infer_formats([sample], schema, formats := ColumnFormats.of(schema)))
     settings = default_settings(roles, formats.settings)
-    return with_endpoints(settings, source | {"password": password and "${KAFKA_PASSWORD}"})
+    return with_daemon_tables(settings, source | {"password": password and "${KAFKA_PASSWORD}"})

@@ -20,7 +20,7 @@ from streamdet.core.formats import TimeFormat
 from streamdet.sources.files.pipes import STDIN, Opener
 lazy from streamdet.config.load import load_config, parse_config
 lazy from streamdet.config.schema import Config
-lazy from streamdet.config.write import default_settings, with_endpoints
+lazy from streamdet.config.write import default_settings, with_daemon_tables
 lazy from streamdet.core.batch import InputSchema
 lazy from streamdet.sources.files.reader import Files
 lazy from streamdet.sources.infer.profile import Column, profile
@@ -84,7 +84,7 @@ class Input:
             next((batch for batch in batches if len(batch)), None)
         paths = [glob.escape(os.path.relpath(p, folder)) for p in self.paths if os.path.isfile(p)]
         settings = default_settings(self.roles, files.formats.settings)
-        return with_endpoints(settings, {"paths": paths, "encoding": self.encoding})
+        return with_daemon_tables(settings, {"paths": paths, "encoding": self.encoding})
 
     @cached_property
     def _opener(self) -> Opener:

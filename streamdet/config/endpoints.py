@@ -95,7 +95,7 @@ def check_addresses(config: Config) -> None:
     for endpoint in (source, *config.sinks):
         if bool(endpoint.username) != bool(endpoint.password):
             raise ConfigError("username and password go together")
-        for path in filter(None, [endpoint.ca_file, endpoint.cert_file, endpoint.key_file]):
+        for path in endpoint.tls_files:
             if not os.path.isfile(path):
                 raise ConfigError(f"there is no file {path}")
     for sink in config.sinks:

@@ -53,7 +53,7 @@ def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
     return "".join(f"{line}\n" for line in lines if line)
 
 
-def with_endpoints(settings: str, source: Mapping[str, Any]) -> str:
+def with_daemon_tables(settings: str, source: Mapping[str, Any]) -> str:
     """Add a source, a sink and a state folder to settings, so that `run` can use them."""
     keys = (_line(key, value) for key, value in source.items() if value)
     return "\n".join(["[source]", *keys, "", settings]) + _ENDS

@@ -13,6 +13,7 @@ from streamdet.core.arrays import Bools, Bytes, Int32s, Ints
 from streamdet.core.formats import MIN_CARD_DIGITS
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
+from streamdet.core.texts import text_buffers
 
 ANY_TEXT, RECORD_ID, CARD_FIELD, UNPARSED = range(4)
 MIN_DIGITS, MAX_DIGITS = MIN_CARD_DIGITS, 19
@@ -45,13 +46,9 @@ def mask_column(
     """
     if not len(texts):
         return texts
-    _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    longest, characters = int(np.diff(bounds).max()), np.frombuffer(data or b"", np.uint8)
-    if longest < MIN_DIGITS:
+    characters, bounds = text_buffers(texts)
+    if (longest := int(np.diff(bounds).max())) < MIN_DIGITS:
         return texts
-    # Arrow's buffers may or may not be writable, and numba would compile for each.
-    bounds.flags.writeable = characters.flags.writeable = False
     room = longest + 1
     digits = _Digits(np.empty(room, np.uint8), np.empty(room, np.int32), np.empty(room, np.uint8))
     # At worst, twelve digits become sixteen characters.

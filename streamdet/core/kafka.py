@@ -19,6 +19,10 @@ class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     password: str | None = None
     api_version: tuple[int, int] | None = None
 
+    @property
+    def tls_files(self) -> list[str]:
+        return list(filter(None, [self.ca_file, self.cert_file, self.key_file]))
+
     def client_options(self) -> dict[str, Any]:
         """The keyword arguments for a kafka-python client."""
         tls = (

@@ -190,17 +190,17 @@ def start_sink_workers(config: Config, database: Database, clock: Clock) -> list
     sinks = config.sinks
     saved = msgspec.convert(database.load("sink"), dict[str, Cursor], str_keys=True)
     gone = saved.keys() - {sink.identity for sink in sinks}
-    cursors = {}
+    end, cursors = Journal(database).end(), {}
+    old = min(gone, key=lambda name: saved[name].number, default="")
     for sink in sinks:
-        old = min(gone, key=lambda name: saved[name].number, default="")
-        start = Cursor(Journal(database).end())
+        start = Cursor(end)
         if old:
             # A file that has only been moved may hold lines from just before a crash.
             mark = saved[old].mark if sink.type == "file" else {}
             start = replace(saved[old], mark=mark, refused=0, refused_in_a_row=0)
         cursors[sink.identity] = saved.get(sink.identity, start)
     refused = {name: SetAside(database, name).count() for name in gone}
-    unsent = max((Journal(database).end() - saved[n].number + refused[n] for n in gone), default=0)
+    unsent = max((end - saved[n].number + refused[n] for n in gone), default=0)
     if unsent and cursors.keys() <= saved.keys():
         log.warning("a sink was removed with up to %d events unsent", unsent)
     with database.transaction():

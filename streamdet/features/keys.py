@@ -13,6 +13,7 @@ from streamdet.core.arrays import Bytes, Int32s, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
+from streamdet.core.texts import text_buffers
 
 NO_SECRET = bytes(16)  # for runs that store nothing
 _SPACE = 32
@@ -36,13 +37,8 @@ def key_column(texts: pa.StringArray, secret: bytes) -> pa.Array:
 
 def hash_texts(texts: pa.StringArray, secret: bytes) -> Ints:
     """Two words per text, without the spaces around it. A blank text gives zeros."""
-    texts = texts.fill_null("") if texts.null_count else texts
-    _, offsets, data = texts.buffers()
+    characters, bounds = text_buffers(texts.fill_null("") if texts.null_count else texts)
     keys = np.empty((len(texts), 2), np.int64)
-    bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
-    characters = np.frombuffer(data or b"", np.uint8)
-    # Arrow's buffers may or may not be writable, and numba would compile for each.
-    bounds.flags.writeable = characters.flags.writeable = False
     low, high = np.frombuffer(secret, "<u8")
     _hash(characters, bounds, low, high, keys)
     return keys

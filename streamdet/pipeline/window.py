@@ -121,11 +121,12 @@ class DetectionWindow:
         before: tuple[int, ...] = self.range.start, self.range.end, self._undelayed.start
         self.context.recent.drop_before(self._oldest_needed)
         self.context.recent.append(records)
-        ranges = self.range.advance(len(records), times.astype(np.float64))
+        moments = times.astype(np.float64)
+        ranges = self.range.advance(len(records), moments)
         self._note_cap(step, ranges)
         starts = undelayed = ranges[:, 0].copy()
         if self._has_undelayed:
-            undelayed = self._undelayed.advance(len(records), times.astype(np.float64))[:, 0].copy()
+            undelayed = self._undelayed.advance(len(records), moments)[:, 0].copy()
         sliding = "window" in self._kinds or any(d.wants_slides for d in self.detectors.values())
         done, found = 0, defaultdict[str, list[Findings]](list)
         while done < len(records):

@@ -46,8 +46,7 @@ def _identity(path: Path | str) -> object:
 
 
 def _secrets_of(config: Config) -> list[str | None]:
-    ends = (config.source, *config.sinks)
-    files = [path for end in ends for path in (end.ca_file, end.cert_file, end.key_file)]
+    files = (path for endpoint in (config.source, *config.sinks) for path in endpoint.tls_files)
     return [config.state.key_file, *files]
 
 

@@ -145,9 +145,10 @@ class _Relearning:
         number, now, values = end - total, -np.inf, np.empty((0, len(means)))
         for _, page in old.read(strict=False):
             if cut := min(max(end - used - number, 0), len(page)):
-                unknown = with_features(page[:cut], config, np.full((cut, len(means)), np.nan))
-                is_current = self._saved.schema == self._store.schema
-                new.append(number, page[:cut] if is_current else unknown)
+                older = page[:cut]
+                if self._saved.schema != self._store.schema:
+                    older = with_features(older, config, np.full((cut, len(means)), np.nan))
+                new.append(number, older)
             if cut < len(page) and (rest := from_pages([(0, page[cut:])], config, self._secret)):
                 if rest.stream_times[0] < now:
                     extractor.history.lower_times(int(rest.stream_times[0]))
