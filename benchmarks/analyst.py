@@ -1,4 +1,4 @@
-"""What a new user gets with no config, and what features and `tune` cost."""
+"""What a new user gets with no config, and what features, rules and `tune` cost."""
 
 import json
 import subprocess
@@ -25,6 +25,27 @@ gap = { since_last = "1d", scale = 86400.0 }
 speed = { speed = ["lat", "lon"], scale = 700.0 }
 
 [window]"""
+
+TEN_RULES = """
+repeats = { count = "1d", by = ["CUSTOMER_ID", "TX_AMOUNT", "TERMINAL_ID"], compare = false }
+small = { count = "1h", where = { TX_AMOUNT = { max = 2 } }, compare = false }
+""" + "".join(
+    f'[[rule]]\nname = "rule {number}"\nwhen = {{ {when} }}\n'
+    for number, when in enumerate(
+        [
+            "repeats = { min = 2 }",
+            "small = { min = 3 }",
+            "amount = { min = 900 }",
+            "versus_card = { min = 8 }, amount = { min = 100 }",
+            "TX_AMOUNT = [499.0, 999.0]",
+            'TERMINAL_ID = ["17", "4242"]',
+            'CUSTOMER_ID = "1234"',
+            'TERMINAL_ID = { not_in = ["1", "2"] }, amount = { min = 600 }',
+            'CUSTOMER_ID = ["7", "8"], TERMINAL_ID = "9"',
+            "amount = { max = 0 }",
+        ]
+    )
+)
 
 
 def inferred(scratch, *arguments):
@@ -61,7 +82,7 @@ def quality(data: Path, scratch: Path):
             shares = (f"{score[key]:.2f} |" for key in ("precision", "recall", "limit_precision"))
             print(f"| {name} | {detector} | {score['alerts'] / summary['read']:.2%} |", *shares)
     summary = inferred(scratch, fraud / "birmingham.csv.gz")
-    flagged = (summary["alerts"] - summary["lof_alerts"]) / summary["read"]
+    flagged = (summary["distance_alerts"]) / summary["read"]
     print(f"| birmingham | distance | {flagged:.2%} | | | |")
 
 
@@ -82,5 +103,9 @@ def costs(data: Path, scratch: Path, rows=2_000_000):
     compare("six entity features against one, a million cards", six, two, "at most 2x")
     for name, settings in (("distance alone", CONFIG), ("LOF on", WITH_LOF)):
         replay = replay_command(scratch / "nine.csv", settings, scratch)
+        (scratch / name).mkdir()
+        ruled = settings.replace("\n[window]", TEN_RULES + "[window]")
+        ruled = replay_command(scratch / "nine.csv", ruled, scratch / name)
+        compare(f"ten rules and their two features, {name}", ruled, replay, "at most 1.43x")
         tune = [*STREAMDET, "tune", scratch / "nine.csv", "-c", scratch / "config.toml"]
         compare(f"`tune` against `replay`, {name}", tune, replay, "at most 3x", runs=3)

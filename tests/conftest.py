@@ -12,7 +12,7 @@ from support.product import (
     command,
 )
 
-from streamdet.state import group_store
+from streamdet.state import history_store
 from streamdet.storage import record_log
 
 _NEEDS = "needs the program "
@@ -80,7 +80,7 @@ def web():
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr(record_log, "PAGE_ROWS", 200)
-    monkeypatch.setattr(group_store, "_MIN_SNAPSHOT_GAP", 300)
+    monkeypatch.setattr(history_store, "_MIN_SNAPSHOT_GAP", 300)
 
 
 @pytest.fixture

@@ -1,44 +1,21 @@
 """Turns a detector's findings into alerts that explain themselves."""
 
 import hashlib
+import math
 from collections.abc import Sequence
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise, repeat
 
 import msgspec
 import numpy as np
 
+from streamdet.alerts.findings import Findings
 from streamdet.alerts.text import Describer, iso_times
 from streamdet.config.schema import Config
-from streamdet.core.arrays import Floats, Ints
+from streamdet.core.arrays import Floats
 from streamdet.core.events import INFINITE, Alert, FeatureValue, Neighbour
 from streamdet.core.records import RecentRecords, Records
 from streamdet.features.calibration import Calibration
 from streamdet.features.extractor import field_values
-
-NEAREST_SHOWN = 3
-
-
-class Findings(NamedTuple):
-    """n flagged records, by ascending number. A detector leaves out the evidence that it lacks."""
-
-    detector: str
-    numbers: Ints
-    scores: Floats
-    grounds: list[str]  # the detector's part of each summary
-    gaps: Floats | None = None  # (n, d) from the record that each score was measured against
-    nearest: Ints | None = None  # (n, shown) record numbers, or -1
-    distances: Floats | None = None  # (n, shown)
-    squares: Floats | None = None  # the squared distances that were held against the radius
-
-    @staticmethod
-    def join(parts: Sequence[Findings]) -> Findings:
-        def joined(column: Sequence[Any]) -> Any:
-            if isinstance(column[0], np.ndarray):
-                return np.concatenate(column)
-            return list(chain(*column)) if isinstance(column[0], list) else column[0]
-
-        return Findings(*map(joined, zip(*parts, strict=True)))
 
 
 class AlertBuilder:
@@ -46,14 +23,13 @@ class AlertBuilder:
 
     def __init__(self, config: Config, group: str) -> None:
         self._config, self._digest, self._schema = config, config.digest, config.input_schema
-        self._group = group if config.window.grouped else None
+        self._group, self._amount = group if config.window.grouped else None, config.amount
 
     def alerts(
         self, findings: Findings, flagged: Records, calibration: Calibration, recent: RecentRecords
     ) -> list[Alert]:
         """Build an alert for each finding. `flagged` are their records; `recent` their nearest."""
-        config, typical, batch = self._config, calibration.typical, flagged.batch
-        names, shown = list(config.features), config.fields.shown
+        config, batch, shown = self._config, flagged.batch, self._config.fields.shown
         text = {field: batch.shown_texts(field) for field in self._schema.texts}
         moments = batch.times()
         times = [None] * len(batch) if moments is None else iso_times(moments)
@@ -72,25 +48,21 @@ class AlertBuilder:
         encode = msgspec.json.Encoder().encode
         ids = [hashlib.blake2b(encode(row), digest_size=8).hexdigest() for row in named]
 
-        values, summaries = flagged.values.tolist(), findings.grounds
-        shares = np.zeros(flagged.values.shape)
+        summaries, shares = findings.grounds, None
         if findings.gaps is not None:  # the summary begins with the feature that stands out most
-            shares = _shares(findings.gaps)
-            inputs = [field_values(each, batch).tolist() for each in config.features.values()]
-            described = zip(
-                config.features.items(), typical, calibration.starting_means, strict=True
-            )
-            describers = [Describer(*named, *usual) for named, *usual in described]
-            summaries = [
-                f"{describers[top](inputs[top][row], values[row][top])}; {summaries[row]}"
-                for row, top in enumerate(shares.argmax(axis=1).tolist())
-            ]
-        pairs = zip(values, shares.round(3).tolist(), strict=True)
-        features = [map(FeatureValue, own, typical, share, strict=True) for own, share in pairs]
+            shares = np.zeros(flagged.values.shape)
+            shares[:, : findings.gaps.shape[1]] = _shares(findings.gaps)
+            leads = self._describe(flagged, calibration, shares.argmax(axis=1).tolist())
+            summaries = [f"{lead}; {rest}" for lead, rest in zip(leads, summaries, strict=True)]
+        amounts = batch.numbers(self._amount).tolist() if self._amount else [math.nan] * len(batch)
+        rules: Sequence[str | None] = findings.rules or [None] * len(batch)
         rows = zip(
             batch.record_ids(config.fields.id),
             np.minimum(findings.scores, INFINITE).tolist(),
+            feature_values(config, flagged.values, calibration, shares),
             self._neighbours(findings, recent),
+            amounts,
+            rules,
             strict=True,
         )
         return [
@@ -102,13 +74,28 @@ class AlertBuilder:
                 score,
                 summaries[row],
                 {field: text[field][row] for field in shown},
-                dict(zip(names, features[row], strict=True)),
-                nearest,
+                features,
                 origins[row].describe(positions[row]),
                 self._digest,
+                nearest,
+                None if math.isnan(amount) else amount,
+                rule,
                 self._group,
             )
-            for row, (record_id, score, nearest) in enumerate(rows)
+            for row, (record_id, score, features, nearest, amount, rule) in enumerate(rows)
+        ]
+
+    def _describe(
+        self, flagged: Records, calibration: Calibration, columns: list[int]
+    ) -> list[str]:
+        """Say how each record's feature in the given column stands out."""
+        features, values = self._config.features, flagged.values.tolist()
+        inputs = [field_values(each, flagged.batch).tolist() for each in features.values()]
+        usual = zip(features.items(), calibration.typical, calibration.starting_means, strict=True)
+        describers = [Describer(*named, *learnt) for named, *learnt in usual]
+        return [
+            describers[column](inputs[column][row], values[row][column])
+            for row, column in enumerate(columns)
         ]
 
     def _neighbours(self, findings: Findings, recent: RecentRecords) -> list[list[Neighbour]]:
@@ -121,6 +108,22 @@ class AlertBuilder:
         flat = list(map(Neighbour, ids, distances, strict=True))
         ends = np.cumsum(present.sum(axis=1)).tolist()
         return [flat[start:end] for start, end in pairwise([0, *ends])]
+
+
+def feature_values(
+    config: Config, values: Floats, calibration: Calibration, shares: Floats | None = None
+) -> list[dict[str, FeatureValue]]:
+    """Each record's features by name, without any that the warm-up has yet to make known."""
+    names, nothing = list(config.features), [None] * len(config.features)
+    typical = calibration.typical or nothing
+    rounded = repeat(nothing) if shares is None else shares.round(3).tolist()
+    described = [
+        dict(zip(names, map(FeatureValue, own, typical, share, strict=True), strict=True))
+        for own, share in zip(values.tolist(), rounded, strict=False)
+    ]
+    for row, column in np.argwhere(np.isnan(values)).tolist():
+        del described[row][names[column]]
+    return described
 
 
 def _shares(gaps: Floats) -> Floats:

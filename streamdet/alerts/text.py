@@ -7,6 +7,9 @@ import numpy as np
 
 from streamdet.core.arrays import Ints
 from streamdet.features.spec import Feature
+lazy from streamdet.features.conditions import Candidates
+
+_MAX_SHOWN = 100  # characters of a text
 
 
 def iso_times(times: Ints) -> list[str]:
@@ -20,6 +23,22 @@ def iso_time(time: int) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.2f}" if 0.1 <= abs(value) < 1e15 or not value else f"{value:.3g}"
+
+
+def facts_of(candidates: Candidates, names: list[str]) -> list[str]:
+    """What each record has under these names. Conditions are never shown: they may list cards."""
+    columns = []
+    for name in names:
+        if candidates.has("text", name):
+            shown = [(text or "")[:_MAX_SHOWN] for text in candidates.batch.shown_texts(name)]
+        else:
+            numbers = candidates.numbers(name)
+            assert numbers is not None
+            shown = [
+                "" if math.isnan(n) else number(n).removesuffix(".00") for n in numbers.tolist()
+            ]
+        columns.append([f"{name} is {value or 'blank'}" for value in shown])
+    return list(map(", ".join, zip(*columns, strict=True)))
 
 
 def times_over(ratio: float) -> str:
@@ -37,30 +56,34 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s"
 
 
+def _whose(feature: Feature) -> str:
+    return "/".join(feature.owner)
+
+
 _HISTORIES: dict[str, Callable[[Feature, float, float], str]] = {
     "count": lambda feature, value, usual: (
-        f"this {feature.by} has {value:,.0f} record{'s' * (round(value) != 1)} within "
+        f"this {_whose(feature)} has {value:,.0f} record{'s' * (round(value) != 1)} within "
         f"{feature.count}, against the usual {usual:,.0f}"
     ),
     "sum": lambda feature, value, usual: (
-        f"this {feature.by}'s {feature.field} adds up to {number(value)} within {feature.sum}, "
-        f"against the usual {number(usual)}"
+        f"this {_whose(feature)}'s {feature.field} adds up to {number(value)} within "
+        f"{feature.sum}, against the usual {number(usual)}"
     ),
     "distinct": lambda feature, value, usual: (
-        f"this {feature.by} has {value:,.0f} different {feature.field} values within "
+        f"this {_whose(feature)} has {value:,.0f} different {feature.field} values within "
         f"{feature.distinct}, against the usual {usual:,.0f}"
     ),
     "since_last": lambda feature, value, usual: (
-        f"{_duration(value)} since this {feature.by}'s last record, against the usual "
+        f"{_duration(value)} since this {_whose(feature)}'s last record, against the usual "
         f"{_duration(usual)}"
     ),
     "speed": lambda feature, value, usual: (
-        f"this {feature.by} moved at {value:,.0f} km/h since its last place, against the usual "
-        f"{usual:,.0f}"
+        f"this {_whose(feature)} moved at {value:,.0f} km/h since its last place, against the "
+        f"usual {usual:,.0f}"
     ),
     "rarity": lambda feature, value, usual: (
-        f"1 in {2**value:,.0f} records{f' of this {feature.by}' if feature.by else ''} has this "
-        f"{feature.field}, against the usual 1 in {2**usual:,.0f}"
+        f"1 in {2**value:,.0f} records{f' of this {_whose(feature)}' if feature.by else ''} has "
+        f"this {feature.field}, against the usual 1 in {2**usual:,.0f}"
     ),
     "time_of_day": lambda feature, value, usual: "the time of day stands out",
 }
@@ -80,12 +103,15 @@ class Describer:
         if feature.log:
             value, typical = _unlogged(value), _unlogged(typical)
         if self._told:
-            return self._told(feature, value, typical)
+            counted = f" (by the records that {self._name} selects)" if feature.where else ""
+            return self._told(feature, value, typical) + counted
         if feature.ratio_to and value:
             size = f"{feature.field} {number(field)} is {times_over(value)}"
             if math.isclose(value, field / self._starting_mean):
-                return f"{size} the {number(self._starting_mean)} expected of a new {feature.by}"
-            return f"{size} the mean of {number(field / value)} for this {feature.by}"
+                return (
+                    f"{size} the {number(self._starting_mean)} expected of a new {_whose(feature)}"
+                )
+            return f"{size} the mean of {number(field / value)} for this {_whose(feature)}"
         if typical and 1.5 <= value / typical < 1e300:
             multiple = times_over(value / typical)
             return f"{self._name} {number(value)} is {multiple} the usual {self._usual}"

@@ -68,6 +68,7 @@ def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
             for step in replay.steps(pipeline):
                 deliver(step.events, [table])
                 alerted.update(*(each.records.batch.record_ids("id") for each in step.flagged))
+        table.close()
     _score(traffic.select(["id", "card", "fraud_kind"]).to_pylist(), alerted)
     _suggest_next(save)
 

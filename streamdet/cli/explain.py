@@ -64,7 +64,12 @@ def _lines(explanation: Explanation) -> Iterator[str]:
     if explanation.features:
         yield ""
         rows = [
-            [name, number(each.value), number(each.typical), f"{each.share:.0%}"]
+            [
+                name,
+                number(each.value),
+                "" if each.typical is None else number(each.typical),
+                f"{each.share or 0:.0%}",
+            ]
             for name, each in explanation.features.items()
         ]
         shares = bool(explanation.nearest)

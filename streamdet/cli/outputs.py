@@ -19,7 +19,7 @@ lazy from streamdet.pipeline.counts import Counts
 lazy from streamdet.state.overwrites import refuse_overwriting
 
 _ALWAYS_SHOWN = ("read", "accepted", "rejected", "duplicate", "filtered", "alerts")
-_SHOWN_IF_ANY = ("suppressed", "late", "ahead", "unjudged", "audits", "audit_mismatches")
+_SHOWN_IF_ANY = ("suppressed", "late", "ahead", "unjudged", "mends", "audits", "audit_mismatches")
 
 
 def result_files(

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import get_args
 
@@ -20,7 +20,7 @@ from streamdet.cli.options import (
 from streamdet.cli.outputs import print_summary, progress, refuse_unusable, result_files
 from streamdet.cli.text import aligned
 from streamdet.core.errors import ConfigError, StreamdetError, suggest
-from streamdet.core.result_files import ResultFile
+from streamdet.sources.files.pipes import STDIN
 lazy from streamdet.cli.terminal import TableSink
 lazy from streamdet.config.schema import Config
 lazy from streamdet.config.units import rate_of
@@ -89,7 +89,11 @@ def replay(
                 Configured(s, rate_of(s), entity, timed) for s in config.sinks if use_sinks
             ]
             sinks: list[Receiver] = [stack.enter_context(closing(each)) for each in configured]
-            sinks += _outputs(config, kinds, files[out] if out else None, use_sinks)
+            if out:
+                sinks.append(JsonLines(files[out], kinds))
+            elif not (use_sinks and any(sink.type == "stdout" for sink in config.sinks)):
+                is_live = bool(speed) or STDIN in given.paths
+                sinks.append(stack.enter_context(_standard_output(kinds, entity, is_live)))
             if report:
                 sinks.append(reporter := ReplayReport())
             show = stack.enter_context(progress(to_stdout=not out))
@@ -140,13 +144,9 @@ def _event_types(listed: str) -> set[str]:
     return kinds
 
 
-def _outputs(
-    config: Config, kinds: set[str], out: ResultFile | None, use_sinks: bool
-) -> list[Receiver]:
-    if out:
-        return [JsonLines(out, kinds)]
-    if use_sinks and any(sink.type == "stdout" for sink in config.sinks):
-        return []
+def _standard_output(
+    kinds: set[str], entity: str | None, is_live: bool
+) -> AbstractContextManager[Receiver]:
     if sys.stdout.isatty():
-        return [TableSink(kinds, config.fields.entity)]
-    return [JsonLines(sys.stdout.buffer, kinds)]
+        return closing(TableSink(kinds, entity, is_live=is_live))
+    return nullcontext(JsonLines(sys.stdout.buffer, kinds))

@@ -127,6 +127,6 @@ def _with_choice(text: str, tuned: Tuned) -> tuple[str, str]:
     """The config's new text, and what has changed in it."""
     trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])
     # One set of scales would not suit all groups; each learns its own again, to the same values.
-    scales = {} if tuned.pipeline.config.window.grouped else tuned.pipeline.summary().scales
+    scales = {} if tuned.pipeline.config.window.grouped else tuned.scales
     what = "and the scales that it holds for" if scales else "for each group's own scales"
     return with_choice(text, trial.radius, scales), f"radius {trial.radius:g} {what}"

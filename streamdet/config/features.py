@@ -10,9 +10,11 @@ MAX_FEATURES = 64
 
 
 def with_features(config: Config) -> Config:
-    """With the entity as each history's default owner, and a time of day as its two coordinates."""
+    """Fill in each history's owner, split a time of day in two, and put coordinates first."""
     features: dict[str, Feature] = {}
-    for name, feature in config.features.items():
+    for name, feature in sorted(config.features.items(), key=lambda item: not item[1].compare):
+        if len(feature.owner) == 1:
+            feature = replace(feature, by=feature.owner[0])
         if feature.needs_owner:
             feature = replace(feature, by=feature.by or config.fields.entity)
         _check(f"features.{name}", feature, bool(config.fields.time))
@@ -23,11 +25,12 @@ def with_features(config: Config) -> Config:
             features[f"{name}_cos"] = replace(feature, time_of_day="cos")
         else:
             features[name] = feature
-    if not 1 <= len(features) <= MAX_FEATURES:
-        raise ConfigError(
-            f"[features] has {len(features):,} entries; the limit is 1 to {MAX_FEATURES}"
-        )
+    if len(features) > MAX_FEATURES:
+        raise ConfigError(f"[features] has {len(features):,} entries; the limit is {MAX_FEATURES}")
     config = replace(config, features=features)
+    if (config.distance or config.lof) and not config.coordinates:
+        lack = "has only features with compare = false" if features else "is missing or empty"
+        raise ConfigError(f"[features] {lack}, so records have no distance to each other")
     _ = config.durations
     return config
 
@@ -44,6 +47,10 @@ def _check(key: str, feature: Feature, timed: bool) -> None:
         'has by, which needs a history, such as ratio_to = "mean"': (
             feature.by and not feature.needs_owner and not feature.rarity
         ),
+        'has where, which needs a history, such as count = "1h"': (
+            feature.where and not feature.needs_owner and not feature.rarity
+        ),
+        "has a blank name in by": not all(feature.owner),
         f"has {kind}, so fields.time must name the records' time": feature.needs_time and not timed,
     }
     for fault, present in faults.items():

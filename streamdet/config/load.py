@@ -11,11 +11,13 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
+from streamdet.config.conditions import check_conditions
 from streamdet.config.endpoints import check_addresses, with_endpoints
 from streamdet.config.features import with_features
-from streamdet.config.schema import Condition, Config, value_text
+from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, quote, suggest
 from streamdet.core.masking import mask_cards
+from streamdet.features.spec import value_text
 
 _MAX_BYTES = 1 << 20
 _TOML_WORDS = {"object": "table", "str": "text", "int": "whole number", "float": "number"}
@@ -49,6 +51,7 @@ def parse_config(tables: dict[str, Any], folder: Path = Path(), connecting: bool
     except msgspec.ValidationError as error:
         raise ConfigError(_in_toml_words(str(error))) from None
     config = with_endpoints(with_features(config), folder)
+    check_conditions(config)
     _check_control(config)
     _check_window(config)
     return config
@@ -111,9 +114,8 @@ def _check_control(config: Config) -> None:
         raise ConfigError("alerts.cooldown needs fields.entity and fields.time")
     if config.metrics.groups and not config.window.grouped:
         raise ConfigError("metrics.groups lists values of window.by, which is not set")
-    for name, condition in config.conditions.items():
-        if condition == Condition():
-            raise ConfigError(f"filter.{name} needs in, not_in, min or max")
+    if (budget := config.alerts.budget_rate) and not (fields.time and budget[0]):
+        raise ConfigError("alerts.budget needs fields.time, and a count of at least 1")
     for mute in config.mutes:
         if (mute.field or fields.entity) not in fields.shown:
             raise ConfigError("mute.field must be fields.entity or one of fields.keep")
@@ -139,8 +141,8 @@ def _check_window(config: Config) -> None:
     for key, is_duration in durations.items():
         if is_duration and not config.fields.time:
             raise ConfigError(f"{key} is a duration, so fields.time must name the records' time")
-    if not distance and not config.lof:
-        raise ConfigError("no detector would run; add [distance], [lof] or both")
+    if not distance and not config.lof and not config.rules:
+        raise ConfigError("no detector would run; add [distance], [lof] or a [[rule]]")
     if config.audit and config.audit.memory_bytes and not distance:
         raise ConfigError("[audit] checks the distance detector, so it needs [distance]")
     if distance and distance.min_neighbors is None and distance.fraction is None:

@@ -8,21 +8,28 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from streamdet.config.units import MAX_RECORDS, Span, parse_memory, parse_span
+from streamdet.config.units import MAX_RECORDS, Span, parse_memory, parse_rate, parse_span
 from streamdet.core.batch import DAY, InputSchema
 from streamdet.core.formats import Decimal, TimeFormat
-from streamdet.features.spec import Feature
+from streamdet.features.spec import (
+    Condition,
+    ConditionTable,
+    Feature,
+    FeaturePlan,
+    Owner,
+    Part,
+    Value,
+    conditions_of,
+    is_like_a_card,
+    is_number,
+)
 from streamdet.sinks.spec import SinkConfig
+from streamdet.sinks.storm import Rate
 from streamdet.sources.spec import SourceConfig, parse_time
 
 Count = Annotated[int, Meta(ge=1, le=MAX_RECORDS)]
-Value = str | int | bool
 _USUAL_WARMUP = 10_000
-
-
-def value_text(value: Value) -> str:
-    """Spell a TOML value as a record's text would."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
+_MAX_RULES = 200
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -33,6 +40,7 @@ class Fields(Table, frozen=True):
     id: str | None = None
     time: str | None = None
     entity: str | None = None
+    amount: str | None = None
     keep: tuple[str, ...] = ()
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
@@ -54,6 +62,7 @@ class Window(Table, frozen=True):
     by: str | None = None
     max_groups: Annotated[int, Meta(ge=1, le=100_000)] = 1000
     scope: Literal["stream", "partition"] = "stream"
+    adapt: bool = True
 
     @property
     def grouped(self) -> bool:
@@ -62,6 +71,10 @@ class Window(Table, frozen=True):
     def value_in(self, group: str) -> str:
         """A group's name is its partition, its value of `by`, or both with a slash between."""
         return group.partition("/")[2] if self.by and self.scope == "partition" else group
+
+    def scope_of(self, group: str) -> str:
+        """The partition that a group is in, or "" if windows are not per partition."""
+        return group.partition("/")[0] if self.scope == "partition" else ""
 
     @property
     def span(self) -> Span:
@@ -121,13 +134,9 @@ class AuditSettings(Table, frozen=True):
         return parse_memory("audit.memory", self.memory)
 
 
-class Condition(Table, frozen=True):
-    """What one field must be for its record to be judged."""
-
-    among: tuple[Value, ...] | None = field(default=None, name="in")
-    not_in: tuple[Value, ...] | None = None
-    min: float | None = None
-    max: float | None = None
+class Rule(Table, frozen=True):
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    when: ConditionTable
 
 
 class Dedupe(Table, frozen=True):
@@ -136,6 +145,11 @@ class Dedupe(Table, frozen=True):
 
 class Alerts(Table, frozen=True):
     cooldown: str | None = None
+    budget: str | None = None
+
+    @property
+    def budget_rate(self) -> Rate | None:
+        return None if self.budget is None else parse_rate("alerts.budget", self.budget)
 
     @property
     def cooldown_microseconds(self) -> int:
@@ -176,14 +190,15 @@ class Http(Table, frozen=True):
 
 
 class Config(Table, frozen=True):
-    features: dict[str, Feature]
+    features: dict[str, Feature] = {}
     distance: Distance | None = None
     lof: Lof | None = None
+    rules: Annotated[tuple[Rule, ...], Meta(max_length=_MAX_RULES)] = field(default=(), name="rule")
     audit: AuditSettings | None = None
     source: SourceConfig = SourceConfig()
     fields: Fields = Fields()
     window: Window = Window()
-    filter: dict[str, Condition | Value | tuple[Value, ...]] = {}
+    filter: ConditionTable = {}
     dedupe: Dedupe | None = None
     alerts: Alerts = Alerts()
     mutes: tuple[Mute, ...] = field(default=(), name="mute")
@@ -200,7 +215,7 @@ class Config(Table, frozen=True):
     @property
     def holds_back(self) -> bool:
         """Whether any alert may be suppressed."""
-        return bool(self.alerts.cooldown or self.mutes)
+        return bool(self.alerts.cooldown or self.alerts.budget or self.mutes)
 
     @property
     def sink_names(self) -> list[str]:
@@ -218,50 +233,106 @@ class Config(Table, frozen=True):
         }
 
     @property
-    def conditions(self) -> dict[str, Condition]:
-        return {
-            name: condition
-            if isinstance(condition, Condition)
-            else Condition(condition if isinstance(condition, tuple) else (condition,))
-            for name, condition in self.filter.items()
-        }
+    def coordinates(self) -> list[str]:
+        """The features that are compared. They come first among the features."""
+        return [name for name, feature in self.features.items() if feature.compare]
+
+    @property
+    def amount(self) -> str | None:
+        """The field that holds a record's amount."""
+        numbers = (feature.number for feature in self.features.values())
+        return self.fields.amount or next(filter(None, numbers), None)
+
+    @property
+    def mends(self) -> bool:
+        """Whether a change in the amount's unit is mended."""
+        used = {feature.number for feature in self.features.values()}
+        return self.window.adapt and self.amount in used - {None}
+
+    def plan(self, *, spanning: bool) -> FeaturePlan:
+        """The features whose history spans the groups, or else those that each group computes."""
+        own = {name: each for name, each in self.features.items() if each.spans_groups == spanning}
+        entity = self.fields.entity
+        return FeaturePlan(
+            own,
+            {name: column for column, name in enumerate(self.features)},
+            self.durations,
+            {name: self._owners_of(each) for name, each in own.items()},
+            self.history.max_entities,
+            (Part(entity),) if entity and self.mends and not spanning else None,
+        )
+
+    def _owners_of(self, feature: Feature) -> list[Owner]:
+        amounts = {self.amount, *(each.number for each in self.features.values())}
+        owner = tuple(Part(by, by in amounts and len(feature.owner) > 1) for by in feature.owner)
+        if feature.rarity and feature.field:
+            return [owner, (*owner, Part(feature.field))]
+        return [owner] if owner else []
 
     @property
     def history_fields(self) -> tuple[str, ...]:
         """The text fields whose values the features tell apart."""
-        return _names(name for each in self.features.values() for name in (each.by, each.category))
+        return _names(
+            name
+            for each in self.features.values()
+            for name in (
+                *(p.field for owner in self._owners_of(each) for p in owner if not p.is_number),
+                each.category,
+            )
+        )
+
+    @property
+    def _masked_conditions(self) -> list[tuple[str, Condition]]:
+        """The conditions on fields that are tested once card numbers are masked."""
+        wheres = (each.where for each in self.features.values())
+        whens = ({n: c for n, c in r.when.items() if n not in self.features} for r in self.rules)
+        return [pair for table in (*wheres, *whens) for pair in conditions_of(table).items()]
+
+    @property
+    def _field_conditions(self) -> list[tuple[str, Condition]]:
+        return [*conditions_of(self.filter).items(), *self._masked_conditions]
 
     @property
     def keyed_fields(self) -> tuple[str, ...]:
-        return _names([*self.history_fields, self.fields.entity, self.fields.id])
+        texts = self.text_fields
+        cards = (
+            name
+            for name, condition in self._masked_conditions
+            if name in texts and any(map(is_like_a_card, condition.listed))
+        )
+        return _names([*self.history_fields, self.fields.entity, self.fields.id, *cards])
+
+    @property
+    def _number_fields(self) -> tuple[str, ...]:
+        """The fields that are read as numbers. Those that features are made from come first."""
+        features = self.features.values()
+        places = (name for feature in features for name in feature.speed or ())
+        bounded = (name for name, condition in self._field_conditions if condition.needs_number)
+        return _names([*(each.number for each in features), *places, *bounded, self.amount])
 
     @property
     def text_fields(self) -> tuple[str, ...]:
         """The fields that are read as text, except the id."""
+        numbers = self._number_fields
         listed = (
-            n
-            for n, condition in self.conditions.items()
-            if (condition.among, condition.not_in) != (None, None)
+            name
+            for name, condition in self._field_conditions
+            if condition.has_list
+            and not (name in numbers and all(map(is_number, condition.listed)))
         )
         return _names([*self.fields.shown, *self.history_fields, self.window.by, *listed])
 
     @property
     def input_schema(self) -> InputSchema:
-        features, fields = self.features.values(), self.fields
-        needed = _names(feature.number for feature in features)
-        bounded = (
-            n
-            for n, condition in self.conditions.items()
-            if (condition.min, condition.max) != (None, None)
-        )
-        places = (name for feature in features for name in feature.speed or ())
-        numbers = _names([*needed, *places, *bounded])
+        fields, numbers = self.fields, self._number_fields
+        needed = _names(feature.number for feature in self.features.values())
         return InputSchema(
             numbers=numbers,
             texts=_names([fields.id, *self.text_fields]),
             time=fields.time,
             keys=_names([*self.history_fields, self.window.by]),
             optional=numbers[len(needed) :],
+            id=fields.id,
             time_format=fields.time_format,
             decimal=fields.decimal,
             mask=fields.mask,
@@ -279,6 +350,7 @@ class Config(Table, frozen=True):
             self.history,
             self.filter,
             self.dedupe,
+            *self.rules,
         ]
         return hashlib.blake2b(msgspec.json.encode(deciding), digest_size=4).hexdigest()
 

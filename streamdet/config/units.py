@@ -58,12 +58,16 @@ def size_text(size: float) -> str:
 
 def rate_of(sink: SinkConfig) -> Rate | None:
     """Webhooks often page people, so theirs is limited unless the config says otherwise."""
-    text = sink.max_rate or ("60/m" if sink.type == "webhook" else "none")
+    return parse_rate(
+        "sink.max_rate", sink.max_rate or ("60/m" if sink.type == "webhook" else "none")
+    )
+
+
+def parse_rate(key: str, text: str) -> Rate | None:
     if text == "none":
         return None
     if not (parts := re.fullmatch(r"([0-9]{1,9})/([0-9]*)(ms|[smhdw])", text)):
         raise ConfigError(
-            f'sink.max_rate cannot be {quote(text)}; write "60/m", "500/2h" or "none"'
+            f'{key} cannot be {quote(text)}; write "60/m", "50/d", "500/2h" or "none"'
         )
-    period = parse_span("sink.max_rate", f"{parts[2] or 1}{parts[3]}")
-    return Rate(int(parts[1]), period.microseconds)
+    return Rate(int(parts[1]), parse_span(key, f"{parts[2] or 1}{parts[3]}").microseconds)

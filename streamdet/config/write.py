@@ -29,6 +29,7 @@ def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
         _chosen("id", roles.id),
         _chosen("time", roles.time),
         _chosen("entity", roles.entity),
+        _chosen("amount", roles.amount),
         roles.keep and _line("keep", roles.keep, "copied into alerts; no other field is read"),
         *(_line(key, value) for key, value in formats.items()),
         "\n[features]               # scales are learnt in the warm-up; abs lets refunds pass",

@@ -10,3 +10,10 @@ Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
 LARGEST = float(np.finfo(np.float64).max)
+
+
+def rows_by_code(codes: Ints) -> list[Ints]:
+    """For each code from 0 to the highest, the rows that have it, in order."""
+    counts = np.bincount(codes)
+    order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")  # by radix
+    return np.split(order, counts.cumsum()[:-1])

@@ -27,6 +27,7 @@ class InputSchema:
     keys: tuple[str, ...] = ()  # the texts that verdicts depend on
     optional: tuple[str, ...] = ()  # the numbers that may be missing, and are then NaN
     dispensable: tuple[str, ...] = ()  # the texts that a file need not have
+    id: str | None = None  # the text that rejected rows are known by
     extras: tuple[str, ...] = ()  # read as `others` are; for labels
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
@@ -95,12 +96,13 @@ class Rejected(NamedTuple):
     position: int
     reason: str
     before_row: int = 0  # where it stood among its batch's records
+    record_id: str | None = None  # unmasked, so it is only ever compared
 
 
 @dataclass(frozen=True)
 class Batch:
     """Records in columns: `origin`, `position`, `time`, then per field `number:`, `text:`,
-    `key:` or `other:` and its name.
+    `key:` or `other:` and its name. The pipeline adds `sequence` and `clock`.
     """
 
     columns: pa.RecordBatch
@@ -113,6 +115,16 @@ class Batch:
 
     def times(self) -> Ints | None:
         return self.columns["time"].to_numpy() if "time" in self.columns.schema.names else None
+
+    def sequence(self) -> Ints:
+        """Each record's place in the order of its state folder's records."""
+        places: Ints = self.columns["sequence"].to_numpy()
+        return places
+
+    def clock(self) -> Ints:
+        """The time of the state folder's clock as each record arrived."""
+        times: Ints = self.columns["clock"].to_numpy()
+        return times
 
     def numbers(self, field: str) -> Floats:
         values: Floats = self.columns[f"number:{field}"].to_numpy()

@@ -12,10 +12,10 @@ INFINITE = 1e308  # JSON has no infinity
 Position = dict[str, str | int]
 
 
-class FeatureValue(Struct, gc=False):
+class FeatureValue(Struct, gc=False, omit_defaults=True):
     value: float
-    typical: float
-    share: float
+    typical: float | None = None  # None until it is learnt
+    share: float | None = None  # of the distance, for a detector that measures one
 
 
 class Neighbour(Struct, gc=False):
@@ -32,9 +32,11 @@ class Alert(Struct, tag="alert", gc=False, omit_defaults=True):
     summary: str
     record: dict[str, str | None]
     features: dict[str, FeatureValue]
-    nearest: list[Neighbour]
     source: Position
     config: str
+    nearest: list[Neighbour] = []
+    amount: float | None = None
+    rule: str | None = None
     group: str | None = None
 
 
@@ -86,6 +88,7 @@ class Drift(Struct, tag="drift", gc=False, omit_defaults=True):
     learnt_median: float
     learnt_spread: float
     summary: str
+    factor: float | None = None  # by which the scales were multiplied, if it was mended
     group: str | None = None
 
 

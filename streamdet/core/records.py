@@ -20,7 +20,7 @@ class Records:
     first: int
     batch: Batch
     stream_times: Ints
-    values: Floats  # (n, d) features before scaling; d is 0 until the warm-up ends
+    values: Floats  # (n, d) features before scaling; d is 0 while none is computed
 
     def __len__(self) -> int:
         return len(self.stream_times)
@@ -60,6 +60,10 @@ class RecentRecords:
     def __init__(self, first: int = 0) -> None:
         self._parts: list[Records] = []
         self._bounds = [first]  # each part's first record number, and then the end
+
+    @property
+    def first(self) -> int:
+        return self._bounds[0]
 
     @property
     def end(self) -> int:

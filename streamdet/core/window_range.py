@@ -20,6 +20,12 @@ class Limits(NamedTuple):
     duration: float = 0.0
     delay_records: int = 0
     delay_duration: float = 0.0
+    max_waiting: int = 0  # one more makes the oldest join early; at least `max_records` may wait
+
+    @property
+    def most_waiting(self) -> int:
+        room = max(self.max_waiting, self.max_records)
+        return room if self.delay_duration > 0 else min(self.delay_records, room)
 
 
 class WindowRange:
@@ -37,8 +43,7 @@ class WindowRange:
             self.advance(count, times)
         else:
             self.arrived += count
-            waiting = min(self.limits.delay_records, self.limits.max_records)
-            self.end = max(self.end, self.arrived - waiting)
+            self.end = max(self.end, self.arrived - self.limits.most_waiting)
             self.start = max(0, self.end - self.limits.max_records)
 
     def advance(self, count: int, times: Floats | None, *, delayed: bool = True) -> Ints:
@@ -50,8 +55,9 @@ class WindowRange:
             held = self._times.columns[0]
         limits = self.limits if delayed else Limits(*self.limits[:3])
         ranges = np.empty((count, 2), np.int64)
+        settings = *limits[:3], limits.most_waiting, limits.delay_duration
         self.start, self.end = _advance(
-            *limits, held, self._times.base, self.arrived, self.start, self.end, ranges
+            *settings, held, self._times.base, self.arrived, self.start, self.end, ranges
         )
         self.arrived += count
         return ranges
@@ -72,7 +78,7 @@ def _advance(
     max_records: int,
     min_records: int,
     duration: float,
-    delay_records: int,
+    most_waiting: int,
     delay_duration: float,
     times: Floats,
     base: int,
@@ -81,7 +87,6 @@ def _advance(
     end: int,
     ranges: Ints,
 ) -> tuple[int, int]:
-    most_waiting = max_records if delay_duration > 0 else min(delay_records, max_records)
     for index in range(len(ranges)):
         arrived += 1
         end = max(end, arrived - most_waiting)

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from streamdet.config.schema import Config
 from streamdet.core.events import DeadLetter, Drift, Emitted, event_type, rejects_of
 from streamdet.core.masking import mask_unparsed
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 class Engine:
     """Owns one state folder's pipeline, checkpoint, journal and jobs.
 
-    Other threads may read `counts`, `stats` and `committed_at`.
+    Other threads may read `counts`, `stats`, `spanning_entities` and `committed_at`.
     """
 
     def __init__(self, config: Config, database: Database, clock: Clock) -> None:
@@ -39,15 +41,15 @@ class Engine:
         self.jobs = JobRunner(str(database.folder))
         self.stats: dict[str, GroupStats] = {}
         self.pipeline, restored = self._checkpoint.restore(ALWAYS_EMITTED)
-        self._uncommitted = Step(events=restored.events)
-        if restored.events:
-            self._uncommitted.groups = restored.groups
+        self._uncommitted = Step()
+        if restored.events or restored.held or restored.records:
+            self._uncommitted = replace(restored, jobs=[], notices=[])
         self._after_commit(restored)
 
     @property
     def has_outcomes(self) -> bool:
         """Whether there is something to commit, even without new records."""
-        return self.jobs.has_outcomes or bool(self._uncommitted.events)
+        return self.jobs.has_outcomes or bool(self._uncommitted.groups)
 
     def prime(self) -> None:
         """Load `state.prime` into a new folder, in one transaction so that a crash leaves none."""
@@ -104,8 +106,11 @@ class Engine:
         self.jobs.submit(step.jobs)
         log_notices(step.notices)
         for _, _, event, _ in step.events:
-            if isinstance(event, Drift):
+            if isinstance(event, Drift) and not event.factor:  # a mend has its notice
                 log.warning("%s%s", f"{event.group}: " if event.group else "", event.summary)
         self.stats |= {name: stats_of(self.pipeline.groups[name]) for name in step.groups}
+        self.spanning_entities = sum(
+            len(each.spanning.history) for each in self.pipeline.scopes.values()
+        )
         self.waiting_jobs = self.jobs.waiting
         self.counts, self.committed_at = Totals() + self.pipeline.counts, self._clock.now()

@@ -85,7 +85,7 @@ def _reload(partitions: Partitions, reread: Callable[[], Config], status: Status
         if (config.state.dir, config.window.scope) != (old.state.dir, old.window.scope):
             raise ConfigError("a change to state.dir or window.scope needs a restart")
         if config.input_schema != old.input_schema:
-            raise ConfigError("a change to the fields of features or the filter needs a restart")
+            raise ConfigError("a change to the fields that are read needs a restart")
         partitions.reload(config)
     except (StreamdetError, OSError) as error:
         status.note_failed_reload()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from streamdet.alerts.builder import Findings
+from streamdet.alerts.findings import Cause, Findings
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import Event, Notice, Window
@@ -20,6 +20,7 @@ class Context(NamedTuple):
     group: str
     calibration: Calibration
     recent: RecentRecords
+    secret: bytes  # of the keys that stand for card numbers
 
     def points(self, start: int, end: int) -> Floats:
         """The scaled features of the records numbered from `start` up to `end`."""
@@ -38,7 +39,7 @@ class Slide(Struct, frozen=True):
     arrivals: int
     stream_time: int
     first_live: int  # earlier records are history, and raise no alert
-    order: int  # where its events sort among those of the batch
+    cause: Cause
     event: Window | None  # None if nobody wants it
 
 
@@ -79,9 +80,10 @@ class Detector:
 
     name: ClassVar[str]
     ignores_delay: ClassVar[bool] = False
+    ignores_window: ClassVar[bool] = False  # so it need not stop at slides among the arrivals
 
     def __init__(self, context: Context, window: range, state: Any) -> None:
-        """Build it from the records at hand: after a warm-up, a restart or a failed audit.
+        """Build it from the records at hand: after a warm-up or a restart, or for `rebuilt`.
 
         The records from `window.stop` on wait out their delay. `state` is None the first time.
         """
@@ -97,6 +99,21 @@ class Detector:
     def calibrate(cls, config: Config, calibration: Calibration, values: Floats) -> Calibration:
         """Add what this detector needs to `calibration`, learning from (n, d) features."""
         return calibration
+
+    @classmethod
+    def screens(cls, calibration: Calibration) -> bool:
+        """Whether it can judge a warm-up's arrivals, with what has been learnt so far."""
+        return False
+
+    def screen(self, records: Records) -> Findings | None:
+        """Judge arrivals during the warm-up. They are judged again at its end, to alert once."""
+        return None
+
+    def rebuilt(self, context: Context, window: range) -> Detector:
+        """The detector that carries on after a failed audit, or with the scales of a new unit."""
+        successor = type(self)(context, window, self.state)
+        successor.figures = self.figures
+        return successor
 
     @property
     def wants_slides(self) -> bool:

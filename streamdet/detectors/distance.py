@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from streamdet.alerts.builder import NEAREST_SHOWN, Findings
+from streamdet.alerts.findings import NEAREST_SHOWN, Findings
 from streamdet.config.schema import Config, Distance
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import Notice, Window
@@ -23,6 +23,9 @@ from streamdet.distance.threshold import Threshold
 from streamdet.features.calibration import Calibration
 
 _FLAGGED_IN_WARMUP = 0.02
+# An attack on more of the warm-up than that must not widen the radius without bound.
+_MOST_ATTACKED, _MAX_WIDENING = 0.1, 10
+_EARLY_SCORE = 10  # from which a record of the warm-up alerts on arrival
 
 
 class DistanceDetector(Detector):
@@ -35,7 +38,7 @@ class DistanceDetector(Detector):
         config, radius = context.config, context.calibration.radius
         assert config.distance
         assert radius
-        threshold, dimensions = _threshold_of(config.distance), len(config.features)
+        threshold, dimensions = _threshold_of(config.distance), len(config.coordinates)
         self.grid = SlidingGrid(radius, threshold, dimensions, window.start)
         if context.recent.end > window.start:
             self.grid.append(context.points(window.start, context.recent.end))
@@ -52,7 +55,24 @@ class DistanceDetector(Detector):
             points = calibration.points(values)
             least = math.sqrt(points.shape[1] / 2)  # so that clean data need not alert
             radius = radius_flagging(_FLAGGED_IN_WARMUP, config.distance, points, least)
+            if radius > least:
+                narrow = radius_flagging(
+                    _MOST_ATTACKED, config.distance, points, least / _MAX_WIDENING
+                )
+                radius = max(min(radius, _MAX_WIDENING * narrow), least)
         return replace(calibration, radius=radius)
+
+    @classmethod
+    def screens(cls, calibration: Calibration) -> bool:
+        return calibration.radius is not None
+
+    def screen(self, records: Records) -> Findings | None:
+        ends = np.arange(records.first, records.end) + 1
+        found = self.add(records, np.column_stack([np.zeros_like(ends), ends])).findings
+        if not found or found.squares is None:
+            return None
+        early = found._replace(squares=found.squares / _EARLY_SCORE**2)
+        return early.only(found.scores >= _EARLY_SCORE)
 
     @property
     def wants_slides(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from streamdet.alerts.builder import NEAREST_SHOWN, Findings
+from streamdet.alerts.findings import NEAREST_SHOWN, Findings
 from streamdet.alerts.text import times_over
 from streamdet.core.arrays import LARGEST, Floats, Ints
 from streamdet.core.events import INFINITE, Notice, Ranked
@@ -25,7 +25,11 @@ class LofDetector(Detector):
         self._settings = context.config.lof
         # Only its jobs touch these, which may run ahead of `state`.
         self._lof: SlidingLof | None = None
-        self._alerted, self._told_too_few = set(self.state), False
+        self._alerted, self._told_too_few, self._since = set(self.state), False, 0
+
+    def rebuilt(self, context: Context, window: range) -> Detector:
+        self.context, self.window = context, window  # earlier jobs may still be at work on it
+        return self
 
     @property
     def wants_slides(self) -> bool:
@@ -49,8 +53,12 @@ class LofDetector(Detector):
     def _move(self, context: Context, start: int, end: int) -> SlidingLof:
         """Make the window the records numbered from `start` up to `end`."""
         settings, lof = self._settings, self._lof
-        if not lof or start > lof.locations.end:
-            textbook, dimensions = settings.duplicates == "textbook", len(context.config.features)
+        if not lof or start > lof.locations.end or context.calibration.since != self._since:
+            self._since = context.calibration.since
+            textbook, dimensions = (
+                settings.duplicates == "textbook",
+                len(context.calibration.scales),
+            )
             lof = self._lof = SlidingLof(settings.neighbors, textbook, dimensions, start)
         with np.errstate(over="ignore"):  # rounded, so that near-copies count as copies
             points = np.rint(context.points(lof.locations.end, end) / settings.resolution)

@@ -3,30 +3,41 @@
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
-from streamdet.core.arrays import Floats
+from streamdet.core.records import Records
 from streamdet.detectors.base import Detector
 from streamdet.detectors.distance import DistanceDetector
 from streamdet.detectors.lof import LofDetector
+from streamdet.detectors.rules import RuleDetector
 from streamdet.features.calibration import Calibration
-from streamdet.features.scaling import median, spread
+from streamdet.features.scaling import amount_percentiles, median, spread
 
-DETECTORS: list[type[Detector]] = [DistanceDetector, LofDetector]
+DETECTORS: list[type[Detector]] = [DistanceDetector, LofDetector, RuleDetector]
 
 
 def enabled(config: Config) -> list[type[Detector]]:
     return [detector for detector in DETECTORS if detector.is_on(config)]
 
 
-def calibrate(config: Config, starting_means: tuple[float, ...], values: Floats) -> Calibration:
-    """Learn from (n, d) features, which were computed with `starting_means`."""
-    typical, spreads = (tuple(map(measure, values.T)) for measure in (median, spread))
-    return apply_config(config, Calibration(starting_means, typical, spreads), values)
+def calibrate(config: Config, earlier: Calibration, records: Records) -> Calibration:
+    """Learn from records whose features were computed with the starting means of `earlier`."""
+    typical, spreads = (tuple(map(measure, records.values.T)) for measure in (median, spread))
+    learnt = replace(earlier, typical=typical, spreads=spreads, radius=None, amount=None)
+    return apply_config(config, learnt, records)
 
 
-def apply_config(config: Config, calibration: Calibration, values: Floats) -> Calibration:
-    """Put the config's own scales and radius in; learn any that are missing from `values`."""
-    pairs = zip(config.features.values(), calibration.spreads, strict=True)
-    calibration = replace(calibration, scales=tuple(each.scale or learnt for each, learnt in pairs))
+def apply_config(config: Config, calibration: Calibration, records: Records) -> Calibration:
+    """Put the config's own scales and radius in; learn what is missing from `records`."""
+    scales, mended = [], {}
+    for name, learnt in zip(config.coordinates, calibration.spreads, strict=False):
+        given, (before, now) = config.features[name].scale, calibration.mended.get(name, (0, 0))
+        # A mend outlives a reload, unless the scale that it multiplied is edited.
+        if given == before if given else learnt == now:
+            mended[name] = before, now
+        scales.append(now if name in mended else given or learnt)
+    calibration = replace(calibration, scales=tuple(scales), mended=mended)
+    if config.amount and config.amount != calibration.amount:
+        percentiles = amount_percentiles(records.batch.numbers(config.amount))
+        calibration = replace(calibration, amount=config.amount, percentiles=percentiles)
     for detector in enabled(config):
-        calibration = detector.calibrate(config, calibration, values)
+        calibration = detector.calibrate(config, calibration, records.values)
     return calibration

@@ -54,6 +54,12 @@ class Entities:
         self.look_up(np.column_stack([stored["key_low"], stored["key_high"]]))
         return stored
 
+    def find(self, keys: Ints) -> Ints:
+        """Each key's entry, or -1. It does not count as seeing them."""
+        entries = np.empty(len(keys), np.int64)
+        _find(self.table, keys, entries)
+        return entries
+
     def look_up(self, keys: Ints) -> Owners:
         """Find or add each key's entry. A key of zeros is a blank name."""
         count = len(keys)
@@ -89,6 +95,12 @@ class Entities:
 def prefetch_row(state: NDArray[Any], entries: Int32s, row: int) -> None:
     """Start loading the state of a record a few rows ahead."""
     prefetch(state, max(entries[min(row + _AHEAD, len(entries) - 1)], 0), 0)
+
+
+@kernel
+def _find(table: Table, keys: Ints, entries: Ints) -> None:
+    for row in range(len(keys)):
+        entries[row] = find(table, keys[row])
 
 
 @kernel

@@ -1,85 +1,111 @@
 """Computes the features of records in the order that they arrive."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from streamdet.core.arrays import Floats, Ints
+from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, Batch
+from streamdet.core.records import Records
 from streamdet.features import running
-from streamdet.features.entities import Entities, Owners
-from streamdet.features.history import History, Owned
+from streamdet.features.conditions import Candidates, Matcher
+from streamdet.features.entities import Owners
+from streamdet.features.history import History
+from streamdet.features.keys import entity_keys
 from streamdet.features.scaling import starting_mean
-from streamdet.features.spec import Feature
+from streamdet.features.spec import Feature, FeaturePlan, Owner
 from streamdet.features.timelines import MEASURES
 
 
 class _Arrivals:
-    """A batch, and what several features need of it."""
+    """Records, and what several features need of them."""
 
-    def __init__(self, batch: Batch, stream_times: Ints) -> None:
-        self.batch, self._stream_times = batch, stream_times
-        self._owners: dict[Owned, Owners] = {}
+    def __init__(self, records: Records, history: History) -> None:
+        self.batch, self._stream_times = records.batch, records.stream_times
+        self.owners: dict[Owner, Owners] = {
+            owner: entities.look_up(entity_keys(self.batch, owner))
+            for owner, entities in history.entities.items()
+        }
 
     @cached_property
     def times(self) -> Floats:
         """Each record's own, but one from the future must not spoil its entity's history."""
-        times: Ints = self.batch.columns["time"].to_numpy()
-        return np.minimum(times, self._stream_times).astype(np.float64)
+        own: Ints = self.batch.columns["time"].to_numpy()
+        return np.minimum(own, self._stream_times).astype(np.float64)
 
-    def owners(self, fields: Owned, entities: Entities) -> Owners:
-        if fields not in self._owners:
-            keys = self.batch.keys(fields[0]) if fields else np.ones((len(self.batch), 2), np.int64)
-            for field in fields[1:]:
-                keys = (keys * 3 + self.batch.keys(field)) * keys.any(axis=1, keepdims=True)
-            self._owners[fields] = entities.look_up(keys)
-        return self._owners[fields]
+    @cached_property
+    def _candidates(self) -> Candidates:
+        return Candidates(self.batch)
+
+    def entering(self, where: Matcher | None) -> Bools:
+        return where.matches(self._candidates) if where else np.ones(len(self.batch), np.bool_)
 
 
 class Extractor:
-    """Owns a group's entity history."""
+    """Owns the entity history of some of a config's features."""
 
-    def __init__(
-        self, features: Mapping[str, Feature], durations: Mapping[str, int], max_entities: int
-    ) -> None:
-        """`durations` are those of the features that have one, in microseconds."""
-        self._features, self._durations = features, durations
-        self.history = History(features, durations, max_entities)
+    def __init__(self, plan: FeaturePlan, secret: bytes) -> None:
+        self._plan, self.history = plan, History(plan)
+        self._where = {
+            name: Matcher(each.where, secret) for name, each in plan.features.items() if each.where
+        }
 
     def starting_means(self, batch: Batch) -> tuple[float, ...]:
         """Learn from a warm-up what each feature expects of a new entity."""
-        return tuple(starting_mean(field_values(each, batch)) for each in self._features.values())
+        own = self._plan.features
+        return tuple(
+            starting_mean(field_values(own[name], batch)) if name in own else 1.0
+            for name in self._plan.columns
+        )
 
-    def values(self, batch: Batch, stream_times: Ints, starting_means: Sequence[float]) -> Floats:
-        """Return the (n, d) features in the user's own units, and add the records to history."""
-        features, arrivals = self._features, _Arrivals(batch, stream_times)
-        values = np.empty((len(features), len(batch)))
-        for (name, each), column, start in zip(
-            features.items(), values, starting_means, strict=True
-        ):
+    def add(self, records: Records, starting_means: Sequence[float] = ()) -> Records:
+        """Add records to history, and return them with its features, in the user's own units.
+
+        Other features keep the values that they have. Without `starting_means`, a ratio is NaN.
+        """
+        plan, arrivals = self._plan, _Arrivals(records, self.history)
+        if plan.dated:
+            self.history.note_first_records(records.first, arrivals.owners[plan.dated])
+        if not plan.features:
+            return records
+        values = np.empty((len(plan.columns), len(records)))
+        if len(plan.features) < len(plan.columns):
+            values[:] = records.values.T if records.values.size else np.nan
+        for name, each in plan.features.items():
+            column = values[place := plan.columns[name]]
+            start = starting_means[place] if starting_means else None
             self._compute(name, each, arrivals, start, column)
             if each.log:
                 np.copysign(np.log1p(abs(column)), column, out=column)
-        return values.T
+        return replace(records, values=values.T)
 
     def _compute(
-        self, name: str, feature: Feature, arrivals: _Arrivals, start: float, column: Floats
+        self, name: str, feature: Feature, arrivals: _Arrivals, start: float | None, column: Floats
     ) -> None:
         batch, history, kind = arrivals.batch, self.history, feature.kind
         column[:] = field_values(feature, batch)
-        owned = history.owned[name]
-        owners = [arrivals.owners(fields, history.entities[fields]) for fields in owned]
+        if feature.time_of_day:
+            angles = batch.columns["time"].to_numpy() % DAY * (2 * np.pi / DAY)
+            (np.sin if feature.time_of_day == "sin" else np.cos)(angles, out=column)
+        if not (owned := self._plan.owners[name]):
+            return
+        enters = arrivals.entering(self._where.get(name))
+        owners = [(*arrivals.owners[owner], enters) for owner in owned]
         if kind in MEASURES:
             if feature.category:
                 column[:] = batch.keys(feature.category)[:, 0] & (2**53 - 1)  # exact in a float
             column[:] = history.timelines[name].measure(arrivals.times, column, *owners[0])
             return
-        states = [history.state(name, fields) for fields in owned]
+        states = [history.state(name, owner) for owner in owned]
         if kind == "ratio_to":
-            running.over_mean(column, *owners[0], start, states[0])
+            if start is None:
+                column[:] = np.nan
+            else:
+                running.over_mean(column, *owners[0], start, states[0])
         elif kind == "since_last":
-            most = float(self._durations[name])
+            most = float(self._plan.durations[name])
             running.since_last(arrivals.times, *owners[0], most, states[0], column)
         elif feature.speed:
             places = running.on_sphere(*map(batch.numbers, feature.speed))
@@ -90,9 +116,6 @@ class Extractor:
                 running.count_up(*each, state, counted)
             np.log2(np.maximum(counts[0] / counts[1], 1), out=column)
             column *= batch.keys(str(feature.category)).any(axis=1)  # a blank is no category
-        elif feature.time_of_day:
-            angles = batch.columns["time"].to_numpy() % DAY * (2 * np.pi / DAY)
-            (np.sin if feature.time_of_day == "sin" else np.cos)(angles, out=column)
 
 
 def field_values(feature: Feature, batch: Batch) -> Floats:

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from streamdet.core.arrays import Bytes, Int32s, Ints
+from streamdet.core.arrays import Bytes, Floats, Int32s, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.hints import natural
 from streamdet.core.jit import inline, kernel
 from streamdet.core.texts import text_buffers
+from streamdet.features.spec import Owner
 
 NO_SECRET = bytes(16)  # for runs that store nothing
 _SPACE = 32
@@ -28,6 +29,31 @@ def with_keys(batch: Batch, fields: Iterable[str], secret: bytes) -> Batch:
         if f"key:{field}" not in columns.schema.names:
             columns = columns.append_column(f"key:{field}", key_column(batch.texts(field), secret))
     return replace(batch, columns=columns)
+
+
+def entity_keys(batch: Batch, owner: Owner) -> Ints:
+    """One key per record for all of an owner's fields. It is blank if any of them is."""
+    if not owner:
+        return np.ones((len(batch), 2), np.int64)
+    keys, *others = (
+        _number_keys(batch.numbers(field)) if is_number else batch.keys(field)
+        for field, is_number in owner
+    )
+    for other in others:
+        is_blank = ((keys[:, 0] | keys[:, 1]) == 0) | ((other[:, 0] | other[:, 1]) == 0)
+        keys = keys * 3 + other
+        keys[is_blank] = 0
+    return keys
+
+
+def _number_keys(numbers: Floats) -> Ints:
+    """Scrambled, so that the sums that join keys seldom meet. NaN is a blank."""
+    bits = (numbers + 0.0).view(np.uint64)  # so that -0 is 0
+    keys = np.empty((len(numbers), 2), np.uint64)
+    for word in range(2):
+        keys[:, word] = bits = (bits ^ bits >> 32) * 0x9E3779B97F4A7C15 + 1
+    keys[np.isnan(numbers)] = 0
+    return keys.view(np.int64)
 
 
 def key_column(texts: pa.StringArray, secret: bytes) -> pa.Array:

@@ -1,6 +1,7 @@
 """Features that keep a fixed few numbers per entity, as one row of `state` each.
 
 An `entries` row is a record's entity; `fresh` says that its row of `state` holds nothing yet.
+A record is measured against the history in any case, and added to it only if it `enters`.
 """
 
 import numpy as np
@@ -13,24 +14,37 @@ from streamdet.features.entities import ANONYMOUS, prefetch_row
 _EARTH_DIAMETER_KM = 12_742.0
 _HOUR = 3600.0 * SECOND
 _MIN_TRIP = 60.0 * SECOND  # clocks and places are too rough for less
+_MAX_OVER_MEAN = 5.0  # so that one fraud does not make its card's next payments look small
 
 
 @kernel
-def over_mean(values: Floats, entries: Int32s, fresh: Bools, start: float, state: Floats) -> None:
+def over_mean(
+    values: Floats, entries: Int32s, fresh: Bools, enters: Bools, start: float, state: Floats
+) -> None:
     """Divide each value by its entity's mean so far, in which `start` counts as one record."""
     for row, entry in enumerate(entries):
         prefetch_row(state, entries, row)
-        value = values[row]
-        total, count = (start, 1.0) if fresh[row] else (state[entry, 0], state[entry, 1])
+        value, total, count = values[row], start, 1.0
+        if not fresh[row] and state[entry, 1]:
+            total, count = state[entry, 0], state[entry, 1]
         mean = total / count
         values[row] = clamp(value / (mean if mean else start))
+        if enters[row]:
+            most = _MAX_OVER_MEAN * max(abs(mean), abs(start))
+            total, count = clamp(total + min(max(value, -most), most)), count + 1
         if entry != ANONYMOUS:
-            state[entry, 0], state[entry, 1] = clamp(total + value), count + 1
+            state[entry, 0], state[entry, 1] = total, count
 
 
 @kernel
 def since_last(
-    times: Floats, entries: Int32s, fresh: Bools, most: float, state: Floats, seconds: Floats
+    times: Floats,
+    entries: Int32s,
+    fresh: Bools,
+    enters: Bools,
+    most: float,
+    state: Floats,
+    seconds: Floats,
 ) -> None:
     """Write the seconds to or from each entity's latest record, capped at `most`."""
     for row, entry in enumerate(entries):
@@ -39,12 +53,18 @@ def since_last(
         latest = -np.inf if fresh[row] else state[entry, 0]
         seconds[row] = min(abs(time - latest), most) / SECOND
         if entry != ANONYMOUS:
-            state[entry, 0] = max(latest, time)
+            state[entry, 0] = max(latest, time) if enters[row] else latest
 
 
 @kernel
 def speed(
-    times: Floats, places: Floats, entries: Int32s, fresh: Bools, state: Floats, speeds: Floats
+    times: Floats,
+    places: Floats,
+    entries: Int32s,
+    fresh: Bools,
+    enters: Bools,
+    state: Floats,
+    speeds: Floats,
 ) -> None:
     """In km/h, from the entity's latest place. `places` are (n, 3) on a sphere of diameter 1."""
     for row, entry in enumerate(entries):
@@ -63,7 +83,7 @@ def speed(
                 square += (places[row, axis] - state[entry, axis + 1]) ** 2
             kilometres = _EARTH_DIAMETER_KM * np.arcsin(min(np.sqrt(square), 1.0))
             speeds[row] = kilometres * _HOUR / max(abs(time - latest), _MIN_TRIP)
-        if time >= latest:
+        if time >= latest and enters[row]:
             state[entry, 0] = time
             for axis in range(3):
                 state[entry, axis + 1] = places[row, axis]
@@ -80,13 +100,13 @@ def on_sphere(latitudes: Floats, longitudes: Floats) -> Floats:
 
 
 @kernel
-def count_up(entries: Int32s, fresh: Bools, state: Floats, counts: Floats) -> None:
+def count_up(entries: Int32s, fresh: Bools, enters: Bools, state: Floats, counts: Floats) -> None:
     """Count each entity's records so far, this one included."""
     for row, entry in enumerate(entries):
         prefetch_row(state, entries, row)
         counts[row] = 1.0 if fresh[row] else state[entry, 0] + 1
         if entry != ANONYMOUS:
-            state[entry, 0] = counts[row]
+            state[entry, 0] = counts[row] - (not enters[row])
 
 
 @inline

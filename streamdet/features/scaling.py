@@ -4,6 +4,14 @@ import numpy as np
 
 from streamdet.core.arrays import LARGEST, Floats
 
+_MIN_AMOUNTS = 10
+
+
+def amount_percentiles(amounts: Floats) -> tuple[float, ...]:
+    """The 10th, 50th and 90th of the sizes that are not 0 or blank; none if there are too few."""
+    sizes = abs(amounts[abs(amounts) > 0])
+    return tuple(np.quantile(sizes, [0.1, 0.5, 0.9]).tolist()) if len(sizes) >= _MIN_AMOUNTS else ()
+
 
 def median(values: Floats) -> float:
     return _half_quartiles(values)[1] * 2

@@ -31,8 +31,10 @@ class Timelines:
         # A set for distinct values. Each is there for the one record whose number is beside it.
         self._set = np.zeros((_SLOTS if measure == "distinct" else 1, 2))
 
-    def measure(self, times: Floats, values: Floats, entries: Int32s, fresh: Bools) -> Floats:
-        """Add records and measure each, itself included. For distinct counts, 0 is a blank."""
+    def measure(
+        self, times: Floats, values: Floats, entries: Int32s, fresh: Bools, enters: Bools
+    ) -> Floats:
+        """Measure each record, after adding it if it `enters`. Among distinct values, 0 is none."""
         if (known := len(self._stretches)) <= (last := int(entries.max(initial=0))):
             # Zeros take no memory until they are used.
             longer = np.zeros((4 * (last + 1), 3), np.int64)
@@ -53,6 +55,7 @@ class Timelines:
                 values,
                 entries,
                 fresh,
+                enters,
                 results,
             )
             if done == len(times):
@@ -118,6 +121,7 @@ def _measure(
     values: Floats,
     entries: Int32s,
     fresh: Bools,
+    enters: Bools,
     results: Floats,
 ) -> tuple[int, int]:
     """Stops early if `records` is full. Returns the next row, and how much of `records` is used."""
@@ -125,16 +129,16 @@ def _measure(
     for row in range(natural(first), len(times)):
         prefetch_row(stretches, entries, row)
         prefetch(records, stretches[natural(max(entries[min(row + 6, len(times) - 1)], 0)), 0], 0)
-        time, value = times[row], values[row]
+        time, value = times[row], values[row] if enters[row] else 0.0
         start = place = 0
         if entries[row] != ANONYMOUS:
             stretch = stretches[natural(entries[row])]
             start, end = stretch[_END] if fresh[row] else stretch[_START], stretch[_END]
-            start = max(start, end - MAX_RECENT + 1)
+            start = max(start, end - MAX_RECENT + enters[row])
             while start < end and records[natural(start), _TIME] <= time - duration:
                 start += 1
             stretch[_START] = start
-            if end == stretch[_LIMIT]:
+            if enters[row] and end == stretch[_LIMIT]:
                 room = 2 * (end - start) + 1
                 if used + room > len(records):
                     return row, used
@@ -142,13 +146,15 @@ def _measure(
                 stretch[_LIMIT] = used = used + room
             start, place = stretch[_START], stretch[_END]
             while place > start and records[place - 1, _TIME] > time:  # it is late
-                records[place, _TIME] = records[place - 1, _TIME]
-                records[place, _VALUE] = records[place - 1, _VALUE]
+                if enters[row]:
+                    records[place, _TIME] = records[place - 1, _TIME]
+                    records[place, _VALUE] = records[place - 1, _VALUE]
                 place -= 1
-            records[natural(place), _TIME], records[natural(place), _VALUE] = time, value
-            stretch[_END] += 1
+            if enters[row]:
+                records[natural(place), _TIME], records[natural(place), _VALUE] = time, value
+                stretch[_END] += 1
         if measure == _COUNT:
-            results[row] = place - start + 1
+            results[row] = place - start + enters[row]
         elif measure == _SUM:
             total = 0.0
             for index in range(natural(start), place):

@@ -26,10 +26,8 @@ def paced(
             yield batch
             continue
         began = read_clock() if began is None else began
-        parts = [times[:1] if clock.now is None else np.array([clock.now])]
-        while (done := sum(map(len, parts)) - 1) < len(times):
-            parts.append(clock.advance(times[done:]))
-        steps = np.diff(np.concatenate(parts))
+        before = times[0] if clock.now is None else clock.now
+        steps = np.diff(clock.advance(batch), prepend=before)
         steps[(steps < 0) | (steps > max_jump)] = 0
         due = played + np.cumsum(steps) / SECOND / speed
         played, row = due[-1], 0

@@ -23,6 +23,13 @@ class Tuned(NamedTuple):
     other_alerts: dict[str, int]  # by detector; they do not depend on the radius
     pipeline: Pipeline
 
+    @property
+    def scales(self) -> dict[str, float]:
+        """Those of the only group, as they were before any change of unit was mended."""
+        (group,) = self.pipeline.groups.values()
+        mended = group.window.context.calibration.mended if group.window else {}
+        return group.summary().scales | {name: before for name, (before, _) in mended.items()}
+
 
 def tune(
     config: Config,

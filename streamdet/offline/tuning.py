@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from streamdet.alerts.suppression import Suppressor
+from streamdet.alerts.findings import Flagged
+from streamdet.alerts.suppression import Suppressions, Suppressor
 from streamdet.config.schema import Config
-from streamdet.core.arrays import Bools, Floats
+from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.detectors.distance import radius_flagging
@@ -24,7 +25,7 @@ from streamdet.distance.lattice import MAX_RADIUS
 from streamdet.features.keys import NO_SECRET
 from streamdet.offline.evaluation.evaluator import Evaluator, Score
 from streamdet.pipeline.pipeline import Pipeline
-from streamdet.pipeline.step import Flagged, Step
+from streamdet.pipeline.step import Step
 
 RADII = 20
 _MAX_FLAGGED = 0.06  # of the warm-up, by the smallest radius
@@ -44,13 +45,13 @@ class RadiusRange(NamedTuple):
 
 def find_radius_range(config: Config, opening: Iterable[Batch]) -> RadiusRange | None:
     """Choose radii from the warm-up of the largest group among the first records."""
-    pipeline = Pipeline(replace(config, lof=None, audit=None), ())
+    pipeline = Pipeline(replace(config, lof=None, rules=(), audit=None), ())
     steps = [*map(pipeline.process, opening), pipeline.finish()]
     warmups = {name: run.values for step in steps for name, run in step.records if not run.first}
     group = max(pipeline.groups.values(), key=lambda group: group.arrived, default=None)
     if not group or not group.window or not config.distance:
         return None
-    calibration = group.window.context.calibration
+    calibration = group.window.state().calibration_at(0)
     assert calibration.radius
     points, current = calibration.points(warmups[group.name]), calibration.radius
     smallest = radius_flagging(_MAX_FLAGGED, config.distance, points, current / 16)
@@ -69,9 +70,27 @@ class Tuning:
     def _squares(self) -> Floats:
         return np.concatenate([np.empty(0), *(each.findings.squares for each in self._by_distance)])
 
+    @cached_property
+    def _repeats(self) -> Ints:
+        """Pairs of places among the findings: a record's in the warm-up, and at its end."""
+        places, pairs, start = dict[tuple[str, int], int](), [], 0
+        warming = {each.group for each in self._by_distance if not each.is_new.all()}
+        for group, found, *_, is_new, _ in self._by_distance:
+            if group in warming:
+                for place, number in enumerate(found.numbers.tolist(), start):
+                    if (earlier := places.setdefault((group, number), place)) < place:
+                        pairs.append((earlier, place))
+                if not is_new.all():
+                    warming.remove(group)
+            start += len(is_new)
+        return np.array(pairs, np.int64).reshape(-1, 2)
+
     def add(self, step: Step) -> None:
         for each in step.flagged:
-            (self._others if each.findings.squares is None else self._by_distance).append(each)
+            if each.findings.squares is None:
+                self._others.append(each.only(each.is_new))
+            else:
+                self._by_distance.append(each)
 
     def other_alerts(self) -> dict[str, int]:
         counts = Counter[str]()
@@ -113,21 +132,26 @@ class Tuning:
     def _alerts(self, radius: float) -> Bools:
         """Which of the records flagged by distance would have had an alert at this radius."""
         alerts: Bools = self._squares > radius * radius
+        early, late = self._repeats.T
+        alerts[late] &= ~alerts[early]
         if self._config.holds_back and alerts.any():
-            beyond = [
-                each._replace(records=each.records.take(np.flatnonzero(squares > radius * radius)))
-                for each in self._by_distance
-                if (squares := each.findings.squares) is not None
-            ]
+            ends = np.cumsum([len(each.times) for each in self._by_distance])
+            parts = zip(self._by_distance, np.split(alerts, ends[:-1]), strict=True)
+            beyond = [each.only(own) for each, own in parts if own.any()]
             alerts[alerts] = np.concatenate(self._unsuppressed(beyond))
         return alerts
 
-    def _unsuppressed(self, flagged: Iterable[Flagged]) -> list[Bools]:
-        suppressors = defaultdict[str, Suppressor](lambda: Suppressor(self._config, NO_SECRET))
-        return [
-            np.array(suppressors[group].reasons(found.detector, records)[0], str) == ""
-            for group, found, records in flagged
-        ]
+    def _unsuppressed(self, flagged: Sequence[Flagged]) -> list[Bools]:
+        by_scope, passed = defaultdict[str, list[int]](list), dict[int, list[str]]()
+        for place, each in enumerate(flagged):
+            by_scope[self._config.window.scope_of(each.group)].append(place)
+        for places in by_scope.values():
+            own, suppressor = (
+                [flagged[place] for place in places],
+                Suppressor(self._config, NO_SECRET),
+            )
+            passed |= dict(zip(places, suppressor.reasons(own, Suppressions()), strict=True))
+        return [np.array([not reason for reason in passed[place]]) for place in range(len(flagged))]
 
 
 def _rounded(radius: float, whole: Callable[[float], int]) -> float:

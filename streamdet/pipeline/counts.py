@@ -50,6 +50,7 @@ class Summary(Totals, kw_only=True):
     ahead: int
     unjudged: int
     clock_returns: int
+    mends: int  # changes of unit
     window_capped: bool
     radius: float | None
     scales: dict[str, float]

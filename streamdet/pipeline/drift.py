@@ -47,9 +47,12 @@ class DriftWatch:
             elif factor > DRIFTED and name not in self.drifting:
                 self.drifting.append(name)
                 new_median, new_spread = median(values), spread(values)
+                remedy = "if that is to stay, run `streamdet relearn`"
+                if config.mends and config.features[name].number == config.amount:
+                    remedy = f"a change of unit is mended by itself; otherwise, {remedy}"
                 summary = (
                     f"{name} has a median of {number(new_median)} and a spread of "
                     f"{number(new_spread)}, against {number(old_median)} and {number(old_spread)} "
-                    "when it was learnt; if that is to stay, run `streamdet relearn`"
+                    f"when it was learnt; {remedy}"
                 )
                 yield Drift(time, name, new_median, new_spread, old_median, old_spread, summary)

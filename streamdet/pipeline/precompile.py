@@ -26,7 +26,7 @@ def precompile(config: Config, kinds: Collection[str]) -> None:
     small = replace(
         config,
         window=Window("1h", 500, 200),
-        distance=Distance(1.0, None, 0.99),
+        distance=Distance(None, None, 0.99) if config.coordinates else None,
         filter={},
         audit=config.audit and AuditSettings(),
         lof=config.lof and Lof(5),

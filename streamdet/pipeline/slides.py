@@ -1,18 +1,9 @@
-"""Says how the window moves, and where among arriving records all of it is evaluated."""
+"""Says where among arriving records the whole window is evaluated."""
 
 import numpy as np
 
-from streamdet.config.schema import Window
 from streamdet.config.units import Span
 from streamdet.core.arrays import Ints
-from streamdet.core.window_range import Limits
-
-
-def limits_of(window: Window, delay: Span) -> Limits:
-    duration = float(window.span.microseconds)
-    return Limits(
-        window.capacity, window.min_records, duration, delay.records, float(delay.microseconds)
-    )
 
 
 class Slides:

@@ -12,6 +12,7 @@ class GroupStats(NamedTuple):
     accepted: int
     alerts: int
     late: int
+    mends: int
     stream_time: float  # in seconds
     entities: int
     waiting: int
@@ -34,6 +35,7 @@ def stats_of(group: Group) -> GroupStats:
         accepted=group.arrived,
         alerts=group.alerts,
         late=group.clock.late,
+        mends=group.mends,
         stream_time=(group.clock.now or 0) / 1e6,
         entities=len(group.extractor.history),
         waiting=group.arrived - end,

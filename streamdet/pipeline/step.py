@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
-from streamdet.alerts.builder import Findings
-from streamdet.alerts.suppression import Cooldowns
+from streamdet.alerts.findings import Cause, Flagged
+from streamdet.alerts.suppression import Suppressions
 from streamdet.core.arrays import Ints
 from streamdet.core.events import Emitted, Notice
 from streamdet.core.records import Records
@@ -15,17 +15,9 @@ from streamdet.detectors.base import Job
 
 # An event's `order` is the row of the batch that caused it, times `PHASES`, plus one of these. An
 # optional job's events come one phase after those of their slide.
-REJECT, SLIDE_BEFORE, _, ARRIVAL, DRIFT, SLIDE_AFTER, _, PHASES = range(8)
+REJECT, SLIDE_BEFORE, _, ARRIVAL, DRIFT, SLIDE_AFTER, _, MEND, PHASES = range(9)
 
 log = logging.getLogger(__name__)
-
-
-class Flagged(NamedTuple):
-    """A detector's findings with their records, whether or not they became alerts."""
-
-    group: str
-    findings: Findings
-    records: Records  # with the stream times at which they were flagged
 
 
 class Step(Struct):
@@ -34,15 +26,30 @@ class Step(Struct):
     notices: list[Notice] = []
     flagged: list[Flagged] = []
     groups: set[str] = set()  # those whose state has changed
-    # By group. A warm-up's records come twice: as they arrive, and with features when it ends.
-    records: list[tuple[str, Records]] = []
-    cooldowns: list[tuple[str, Cooldowns]] = []
+    held: list[tuple[str, Records]] = []  # by group, a warm-up's records as they arrive
+    records: list[tuple[str, Records]] = []  # by group, those judged; a warm-up's when it ends
+    suppressions: list[Suppressions] = []
     ids: list[Ints] = []  # the keys that `[dedupe]` now remembers
 
     def extend(self, later: Step) -> None:
-        self.groups |= later.groups
-        for name in ("events", "jobs", "notices", "flagged", "records", "cooldowns", "ids"):
-            getattr(self, name).extend(getattr(later, name))
+        for name in Step.__struct_fields__:
+            own, more = getattr(self, name), getattr(later, name)
+            (own.update if isinstance(own, set) else own.extend)(more)
+
+
+def causes_of(records: Records, rows: Ints, places: Ints, phase: int) -> Ints:
+    """A `Cause` for each of these places among records that stand at `rows` of the batch."""
+    batch = records.batch
+    orders = rows[places] * PHASES + phase
+    return np.column_stack([orders, batch.sequence()[places], batch.clock()[places]])
+
+
+def cause_of(records: Records, rows: Ints, place: int, phase: int = 0) -> Cause:
+    return Cause(*causes_of(records, rows, np.array([place]), phase)[0].tolist())
+
+
+def in_phase(cause: Cause, phase: int) -> Cause:
+    return cause._replace(order=cause.order // PHASES * PHASES + phase)
 
 
 def log_notices(notices: Iterable[Notice]) -> None:

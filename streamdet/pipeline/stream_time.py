@@ -1,9 +1,11 @@
 """Stream time: the latest event time accepted, guarded against clocks that are far off."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from streamdet.core.arrays import Ints
-from streamdet.core.batch import DAY, SECOND
+from streamdet.core.batch import DAY, SECOND, Batch
 from streamdet.core.jit import kernel
 
 JUMP_AFTER = 3
@@ -16,7 +18,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 class StreamClock:
-    """Owns one group's stream time."""
+    """Owns the stream time of one group, or of a whole state folder."""
 
     def __init__(self, max_jump: int) -> None:
         self.max_jump = max_jump
@@ -43,17 +45,25 @@ class StreamClock:
         coarsest: Ints = (units * divides).max(axis=1)
         return coarsest
 
-    def advance(self, times: Ints) -> Ints:
-        """The stream time at which each record enters.
+    def advance(self, batch: Batch) -> Ints:
+        """The stream time at which each record enters; 0 for records without times."""
+        if (times := batch.times()) is None:
+            return np.zeros(len(batch), np.int64)
+        _advance(self.state, self.max_jump, stream_times := times.copy())
+        return stream_times
 
-        Fewer come back if stream time returns to an earlier one before the next record.
-        """
-        stream_times = times.copy()
-        return stream_times[: _advance(self.state, self.max_jump, stream_times)]
+
+def runs_of(times: Ints, before: int | None) -> Iterator[tuple[slice, int | None]]:
+    """Cut stream times where they go back. Each run has the time that it came back from, if any."""
+    start, earlier = 0, before if before is not None and times[0] < before else None
+    for end in (np.flatnonzero(times[1:] < times[:-1]) + 1).tolist():
+        yield slice(start, end), earlier
+        start, earlier = end, int(times[end - 1])
+    yield slice(start, len(times)), earlier
 
 
 @kernel
-def _advance(state: Ints, max_jump: int, times: Ints) -> int:
+def _advance(state: Ints, max_jump: int, times: Ints) -> None:
     unit = 0
     for row, time in enumerate(times):
         now = time if state[_NOW] == _UNSET else state[_NOW]
@@ -63,8 +73,7 @@ def _advance(state: Ints, max_jump: int, times: Ints) -> int:
             if state[_BEHIND_RUN] == 1 or time > state[_BEHIND_LATEST]:
                 state[_BEHIND_LATEST] = time
             if state[_BEHIND_RUN] == RETURN_AFTER:
-                state[_NOW], state[_BEHIND_RUN] = state[_BEHIND_LATEST], 0
-                return row
+                now, state[_BEHIND_RUN] = state[_BEHIND_LATEST], 0
         if 0 < state[_AHEAD_RUN] < JUMP_AFTER:
             state[_AHEAD] += 1
         else:
@@ -76,4 +85,3 @@ def _advance(state: Ints, max_jump: int, times: Ints) -> int:
             if state[_FINER_FROM + unit] == _NEVER:
                 state[_FINER_FROM + unit] = now
             unit += 1
-    return len(times)

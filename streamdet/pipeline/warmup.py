@@ -1,44 +1,110 @@
-"""Holds a group's first records until there are enough to learn from."""
+"""Holds and screens a group's first records, until there are enough to learn from."""
+
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from streamdet.config.schema import Window
+from streamdet.alerts.findings import Findings
+from streamdet.config.schema import Config
+from streamdet.core.arrays import Ints
 from streamdet.core.batch import DAY
 from streamdet.core.records import RecentRecords, Records
+from streamdet.detectors.base import Context, Detector
+from streamdet.detectors.registry import calibrate, enabled
+from streamdet.features.calibration import Calibration
+from streamdet.features.extractor import Extractor
 
 ENOUGH_RECORDS, _ENOUGH_TIME = 1000, 7 * DAY
+_FIRST_STAGE = 30  # records that provisional scales are learnt from; then twice as many, and so on
+_MAX_MISDATED = 500
 
 
 class Warmup:
-    """Owns the records that wait to be judged together."""
+    """Owns the records that wait to be judged together, and what is provisionally learnt."""
 
-    def __init__(self, window: Window) -> None:
-        self.target = window.warmup_records
-        self._may_end_early = window.warmup is None
-        self._held, self._times = RecentRecords(), np.empty(0, np.int64)
+    def __init__(self, config: Config, group: str, secret: bytes) -> None:
+        self.target = config.window.warmup_records
+        self._is_automatic = config.window.warmup is None
+        self.context = Context(config, group, Calibration(), RecentRecords(), secret)
+        self.alerted: dict[str, list[int]] = {}  # by detector, the records flagged on arrival
+        self._times = np.empty(0, np.int64)
+        self._extractor: Extractor | None = None  # None when it must be made again
+        self._detectors: list[Detector] = []
+        self._stage = 0
 
     def __len__(self) -> int:
         return len(self._times)
 
     def take(self, records: Records) -> Records:
-        """Hold as many of the records as belong to the warm-up, and return those."""
-        times = np.concatenate([self._times, records.stream_times[: self.target - len(self)]])
-        if self._may_end_early:
-            spanning = int(np.searchsorted(times, times[0] + _ENOUGH_TIME)) + 1
+        """Hold as many records as share one stage of the warm-up. Return those, with features."""
+        stage = self._stage_at(len(self))
+        if not self._extractor or stage != self._stage:
+            self._extractor = self._begin_stage(stage)
+        end = min(self.target, max(2 * stage, _FIRST_STAGE)) if self._is_automatic else self.target
+        times = np.concatenate([self._times, records.stream_times[: end - len(self)]])
+        if self._is_automatic and len(times) >= ENOUGH_RECORDS:
+            spanning = int(np.searchsorted(times, self._start_time() + _ENOUGH_TIME)) + 1
             if (enough := max(spanning, ENOUGH_RECORDS, len(self) + 1)) <= len(times):
                 self.target = enough
-        self._times = times[: self.target]
-        self._held.append(held := records.between(0, self.target))
+        self._times, means = times[: self.target], self.context.calibration.starting_means
+        held = self._extractor.add(records.between(0, len(self)), means)
+        self.context.recent.append(held)
         return held
 
-    def refill(self, records: Records) -> None:
+    def screen(self, held: Records) -> Iterator[Findings]:
+        """Flag those among the records just taken that need not wait for the warm-up's end."""
+        for detector in self._detectors:
+            if (found := detector.screen(held)) and len(found.numbers):
+                self.alerted.setdefault(found.detector, []).extend(found.numbers.tolist())
+                yield found
+
+    def refill(self, records: Records, alerted: Mapping[str, list[int]]) -> None:
         """Take back stored records. Only a new one can end the warm-up, however short it is now."""
         self.target, self._times = max(self.target, len(records) + 1), records.stream_times
-        self._held.append(records)
+        self.context.recent.append(records)
+        self.alerted = dict(alerted)
 
     def lower_times(self, latest: int) -> None:
-        self._times = np.minimum(self._times, latest)
+        self._times, self._extractor = np.minimum(self._times, latest), None
 
-    def records(self) -> Records:
-        held = self._held.between(0, len(self))
-        return Records(0, held.batch, self._times, held.values)
+    def learn(self, count: int) -> tuple[Extractor, Records, Calibration]:
+        """Compute the features of all that are held, with what the first `count` of them teach."""
+        config, _, _, recent, secret = self.context
+        extractor, held = (
+            Extractor(config.plan(spanning=False), secret),
+            recent.between(0, len(self)),
+        )
+        records = Records(0, held.batch, self._times, held.values)
+        if not count:
+            return extractor, extractor.add(records), Calibration()
+        means = extractor.starting_means(records.batch.slice(0, count))
+        records = extractor.add(records, means)
+        return extractor, records, calibrate(config, Calibration(means), records.between(0, count))
+
+    def _stage_at(self, held: int) -> int:
+        """How many records the provisional scales are learnt from, with so many held."""
+        if not self._is_automatic or held < _FIRST_STAGE:
+            return 0
+        return _FIRST_STAGE << ((held // _FIRST_STAGE).bit_length() - 1)
+
+    def _begin_stage(self, stage: int) -> Extractor:
+        config, self._stage = self.context.config, stage
+        if len(self):
+            extractor, records, calibration = self.learn(stage)
+            (recent := RecentRecords()).append(records)
+            self.context = self.context._replace(calibration=calibration, recent=recent)
+        else:
+            extractor = Extractor(config.plan(spanning=False), self.context.secret)
+        kinds = (kind for kind in enabled(config) if kind.screens(self.context.calibration))
+        self._detectors = [kind(self.context, range(len(self)), None) for kind in kinds]
+        return extractor
+
+    def _start_time(self) -> int:
+        """When the records begin, apart from a few dated long before the rest, as in 1970."""
+        times = self._times[:_MAX_MISDATED]
+        jumps = np.flatnonzero(np.diff(times) >= _ENOUGH_TIME) + 1
+        if not len(jumps):
+            return int(times[0])
+        # Stream time follows a jump two records late.
+        own: Ints = self.context.recent.between(0, jumps[-1] + 1).batch.columns["time"].to_numpy()
+        return int(own[own > times[jumps[-1]] - _ENOUGH_TIME].min(initial=times[jumps[-1]]))

@@ -88,14 +88,18 @@ def decode(
         )
 
     records, positions = pa.record_batch(columns), rows.positions
+    ids = {}
     if faults:
+        if schema.id:
+            texts = records[f"text:{schema.id}"].take(list(faults)).to_pylist()
+            ids = dict(zip(positions[list(faults)].tolist(), texts, strict=True))
         valid = np.ones(count, np.bool_)
         valid[list(faults)] = False
         records, positions = records.filter(valid), positions[valid]
     reasons = sorted([*rows.unparsed, *((int(rows.positions[row]), faults[row]) for row in faults)])
     places = np.searchsorted(positions, [position for position, _ in reasons]).tolist()
     rejected = [
-        Rejected(origin, position, reason, place)
+        Rejected(origin, position, reason, place, ids.get(position))
         for (position, reason), place in zip(reasons, places, strict=True)
     ]
     return Batch(records, origins, rejected)

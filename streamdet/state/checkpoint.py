@@ -14,6 +14,7 @@ from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.step import Step
 from streamdet.state.folders import secret_of
 from streamdet.state.group_store import GroupStore, saved_groups
+from streamdet.state.scope_store import ScopeStore
 from streamdet.storage.database import Database
 from streamdet.storage.record_log import RecordLog
 
@@ -24,6 +25,7 @@ class Checkpoint:
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._config = database, config
         self._stores: dict[str, GroupStore] = {}
+        self._scope = ScopeStore(database, config)
         self._ids = RecordLog(database, "ids")
         self._ids_saved = database.load_one("ids", "") or 0
         self._id_shapes = database.load_one("id_shapes", "") or []
@@ -33,23 +35,30 @@ class Checkpoint:
         database, config = self._database, self._config
         pipeline = Pipeline(config, kinds, secret := secret_of(database, config))
         pages = self._ids.read(self._ids_saved - config.dedupe.last) if config.dedupe else ()
-        saved = saved_groups(database).items()
+        saved = saved_groups(database)
+        for name, each in saved.items():
+            self._store(name).check_schema(each)
+        groups = ((name, self._store(name).load(each, secret)) for name, each in saved.items())
         return pipeline, pipeline.restore(
             msgspec.convert(database.load_one("counts", "") or {}, Totals),
             (np.column_stack(page.columns) for _, page in pages),
             self._id_shapes,
-            ((name, self._store(name).load(each, secret)) for name, each in saved),
+            self._scope.load(saved, groups, secret) if saved else None,
         )
 
     def save(self, pipeline: Pipeline, step: Step) -> None:
         """Call it inside a transaction, once for each step."""
         database, by_name = self._database, itemgetter(0)
-        for name, runs in groupby(sorted(step.records, key=by_name), by_name):
+        for name, runs in groupby(sorted([*step.held, *step.records], key=by_name), by_name):
             self._store(name).append([records for _, records in runs])
-        for name, cooldowns in step.cooldowns:
-            database.save(f"cooldown:{name}", cooldowns)
+        for changes in step.suppressions:
+            database.save("budget", changes.budget)
+            for name, cooldowns in changes.cooldowns.items():
+                database.save(f"cooldown:{name}", cooldowns)
+        for scope in pipeline.scopes.values():  # a folder has one
+            self._scope.save(scope)
         for name in step.groups:
-            self._store(name).save(pipeline.groups[name])
+            self._store(name).save(pipeline.groups[name], self._scope.needed_from(name))
         database.save("counts", {"": pipeline.counts})
         if (shapes := pipeline.masker.id_shapes()) != self._id_shapes:
             database.save("id_shapes", {"": shapes})

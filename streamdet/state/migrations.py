@@ -45,7 +45,8 @@ def _group_in_format_2(group: dict[str, Any]) -> dict[str, Any]:
         window["undelayed_start"], window["last_event"] = window["lof_start"], window["last_slide"]
         for slide in window["lof_waiting"]:
             slide["undelayed_start"], slide["arrivals"] = slide["start"], slide["end"]
-            slide["stream_time"], slide["order"] = slide["stamp"], 0
+            slide["stream_time"] = slide["stamp"]
+            slide["cause"] = [0, slide["stamp"] - 2**62, slide["stamp"]]
         window["waiting"] = [["lof", slide] for slide in window["lof_waiting"]]
     return {"schema": group["meaning"], "snapshot_at": group["history_at"], "state": state}
 
@@ -66,6 +67,16 @@ def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
             value = _group_in_format_2(value)
         if kind != "outliers":
             new[kind, name] = value
+    if groups := {name: value for (kind, name), value in new.items() if kind == "group"}:
+        new["scope", ""] = {
+            "clock": max(each["state"]["clock"] for each in groups.values()),
+            "sequence": 0,
+        }
+        # Histories now span groups. A lone group's is kept; those of several are computed again.
+        snapshot = new["snapshot", ""] = {"sequence": -1}
+        if len(groups) == 1:
+            ((name, group),) = groups.items()
+            snapshot |= {"group": name, "records": {name: group["snapshot_at"]}}
     connection.execute("DELETE FROM settings")
     values = [(*key, json.dumps(value)) for key, value in new.items()]
     connection.executemany("INSERT INTO settings VALUES (?, ?, ?)", values)

@@ -1,7 +1,7 @@
 """Learns the stored groups' scales and radii again, and deletes no record that is intact."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +9,24 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
+from streamdet.core.arrays import Floats
+from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-from streamdet.core.records import Records
+from streamdet.core.records import RecentRecords, Records
+from streamdet.detectors.base import Context
 from streamdet.detectors.registry import calibrate
+from streamdet.features.calibration import Calibration
 from streamdet.features.extractor import Extractor, field_values
 from streamdet.features.scaling import median, spread
+from streamdet.pipeline import mending
 from streamdet.pipeline.drift import BLOCK, DRIFTED, drift_factor
 from streamdet.pipeline.group import GroupState
+from streamdet.pipeline.spanning import SpanningFeatures
 from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.pipeline.window import WindowState
 from streamdet.state.folders import secret_of
 from streamdet.state.group_store import GroupStore, SavedGroup, saved_groups
+from streamdet.state.scope_store import ScopeStore
 from streamdet.state.stored_records import from_pages, with_features
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState
@@ -43,28 +50,61 @@ def relearn(database: Database, config: Config, fresh: bool) -> Iterator[str]:
     if ids.is_damaged():
         ids.clear()
         yield "the ids that [dedupe] remembers are damaged, and are forgotten"
-    for name, saved in groups.items():
-        store = GroupStore(database, config, name)
-        if fresh:
+    stores, scope = (
+        {name: GroupStore(database, config, name) for name in groups},
+        ScopeStore(database, config),
+    )
+    if fresh:
+        for name, store in stores.items():
             store.clear()
-            outcome = "the stored records are dropped, and the warm-up starts again"
-        elif saved.schema.by != config.window.by:
-            raise ConfigError("window.by has changed; add --fresh to drop the stored records")
-        else:
-            outcome = _Relearning(database, config, store, saved).run()
-        yield f"group {quote(name)}: {outcome}" if name else outcome
+            yield _about(name, "the stored records are dropped, and the warm-up starts again")
+    elif any(saved.schema.by != config.window.by for saved in groups.values()):
+        raise ConfigError("window.by has changed; add --fresh to drop the stored records")
+    else:
+        yield from _relearn_groups(database, config, stores, scope)
+    if not saved_groups(database):
+        scope.clear()
+
+
+def _relearn_groups(
+    database: Database, config: Config, stores: Mapping[str, GroupStore], scope: ScopeStore
+) -> Iterator[str]:
+    secret, saved = secret_of(database, config), saved_groups(database)
+    tasks = {name: _Relearning(database, config, stores[name], saved[name]) for name in stores}
+    spanning, values = SpanningFeatures(config, secret), dict[str, Floats]()
+    is_stale = any(task.why for task in tasks.values()) or scope.is_damaged()
+    if is_stale and spanning.is_needed:
+        values = spanning.add_stored({name: task.usable_batches() for name, task in tasks.items()})
+    for name, task in tasks.items():
+        yield _about(name, task.run(values.get(name)))
+    if is_stale:
+        arrived = {name: each.state.arrived for name, each in saved_groups(database).items()}
+        scope.save_history(spanning.history, arrived)
+
+
+def _about(group: str, outcome: str) -> str:
+    return f"group {quote(group)}: {outcome}" if group else outcome
 
 
 class _Relearning:
+    """The work on one group."""
+
     def __init__(
         self, database: Database, config: Config, store: GroupStore, saved: SavedGroup
     ) -> None:
         self._database, self._config, self._store, self._saved = database, config, store, saved
         self._secret = secret_of(database, config)
+        self.why = self._reason_to_recompute()
 
-    def run(self) -> str:
-        config, store, state = self._config, self._store, self._saved.state
-        window, retained, why = state.window, self._count(), self._reason_to_recompute()
+    def usable_batches(self) -> Iterator[Batch]:
+        for page in self._store.records.read(strict=False):
+            if records := from_pages([page], self._config, self._secret):
+                yield records.batch
+
+    def run(self, spanning: Floats | None) -> str:
+        """`spanning` are the features that span groups, of the usable records."""
+        config, store, state, why = self._config, self._store, self._saved.state, self.why
+        window, retained = state.window, self._count()
         if retained.total and not retained.usable:
             raise ConfigError(
                 "the features use a field that the stored records lack; check its spelling, or add "
@@ -72,35 +112,63 @@ class _Relearning:
             )
         newest, too_few = retained.newest, retained.total < min(ENOUGH_RECORDS, state.warmup)
         if why and (not window or not newest or too_few):
-            if not newest:
-                store.clear()
-            else:  # those that were judged before raise no alert again
-                store.append([Records(0, newest.batch, newest.stream_times, newest.values[:, :0])])
-                primed = len(newest) if window else state.primed
-                warming = GroupState(len(newest), primed, state.alerts, state.clock, 0, None)
-                store.save_state(warming, 0)
+            self._warm_up_again(newest, spanning)
             return f"{why}: the warm-up starts again with {len(newest or ()):,} records"
         if not window or not newest:
             return "the warm-up has not ended, so nothing has been learnt yet"
+        # Records from before a mend are in another unit.
+        since = window.calibration.since
+        in_unit = state.arrived - since + mending.BLOCK if since else state.arrived
         if not why:
-            calibration = calibrate(config, window.calibration.starting_means, newest.values)
+            examples = self._as_judged(window.calibration, newest)
+            calibration = calibrate(config, window.calibration, examples)
             window = replace(window, calibration=calibration)
             store.save_state(replace(state, window=window), self._saved.snapshot_at)
-            learnt = f"learnt from {len(newest):,} records: {calibration.describe(config.features)}"
+            learnt = (
+                f"learnt from {len(examples):,} records: {calibration.describe(config.coordinates)}"
+            )
             return f"{learnt}; the window and entity history are kept"
         # After a drift, the entities' means are in the old unit, and would spoil ratios for good.
+        newest = newest.last(in_unit)
         examples = _since_change(config, newest) if window.drifting else newest
-        used = len(examples) if window.drifting else retained.usable
-        window = self._recompute(window, retained.total, examples, used)
-        if (end := state.arrived) - window.first > min(used, retained.unbroken):  # it lacks records
+        used = len(examples) if window.drifting else min(retained.usable, in_unit)
+        window = self._recompute(window, retained.total, examples, used, spanning)
+        end = state.arrived
+        oldest = min([window.start, *(slide.undelayed_start for _, slide in window.waiting)])
+        if (at_hand := end - min(used, retained.unbroken)) > oldest:  # the window lacks records
             start = end - min(len(examples), config.window.capacity)
             state = replace(state, primed=end)
             window = WindowState(window.calibration, start, start, end, start, end, end)
+        else:
+            window = replace(window, first=max(window.first, at_hand))
         store.save_state(replace(state, window=window), end)
         return (
             f"{why}: all {retained.total:,} intact records are kept, and entity history is rebuilt "
-            f"from {used:,}; {window.calibration.describe(config.features)}"
+            f"from {used:,}; {window.calibration.describe(config.coordinates)}"
         )
+
+    def _warm_up_again(self, newest: Records | None, spanning: Floats | None) -> None:
+        state = self._saved.state
+        if not newest:
+            self._store.clear()
+            return
+        values = newest.values[:, :0] if spanning is None else spanning[-len(newest) :]
+        self._store.append([Records(0, newest.batch, newest.stream_times, values)])
+        # Those that were judged before raise no alert again. Damage may have changed their numbers.
+        is_whole = not state.window and len(newest) == state.arrived
+        primed = len(newest) if state.window else state.primed
+        alerted = state.alerted if is_whole else {}
+        warming = GroupState(len(newest), primed, state.alerts, state.clock, 0, None, alerted)
+        self._store.save_state(warming, 0)
+
+    def _as_judged(self, calibration: Calibration, newest: Records) -> Records:
+        """Those of the newest records that are in the present unit, with its features."""
+        if newest.first >= calibration.since:
+            return newest
+        config, start = self._config, calibration.since - mending.BLOCK
+        records = from_pages(self._store.records.read(start), config, self._secret) or newest
+        context = Context(config, "", calibration, RecentRecords(), self._secret)
+        return mending.as_judged(context, records).recent.between(start, records.end)
 
     def _reason_to_recompute(self) -> str:
         try:
@@ -132,14 +200,14 @@ class _Relearning:
         return _Retained(total, usable, unbroken, newest.last(wanted) if newest else None)
 
     def _recompute(
-        self, window: WindowState, total: int, examples: Records, used: int
+        self, window: WindowState, total: int, examples: Records, used: int, spanning: Floats | None
     ) -> WindowState:
         """Compute features and histories from the newest `used` records, and learn from `examples`.
 
         The records are numbered back from the newest, so that damage leaves no gap.
         """
         config, end, old = self._config, self._saved.state.arrived, self._store.records
-        extractor = Extractor(config.features, config.durations, config.history.max_entities)
+        extractor = Extractor(config.plan(spanning=False), self._secret)
         means = extractor.starting_means(examples.batch)
         new = RecordLog(self._database, "relearning")
         number, now, values = end - total, -np.inf, np.empty((0, len(means)))
@@ -149,18 +217,29 @@ class _Relearning:
                 if self._saved.schema != self._store.schema:
                     older = with_features(older, config, np.full((cut, len(means)), np.nan))
                 new.append(number, older)
-            if cut < len(page) and (rest := from_pages([(0, page[cut:])], config, self._secret)):
+            first = number + cut
+            if cut < len(page) and (
+                rest := from_pages([(first, page[cut:])], config, self._secret)
+            ):
                 if rest.stream_times[0] < now:
                     extractor.history.lower_times(int(rest.stream_times[0]))
-                computed = extractor.values(rest.batch, rest.stream_times, means)
-                new.append(number + cut, with_features(page[cut:], config, computed))
+                if spanning is not None:
+                    rest.values = spanning[first - end :][: len(rest)]
+                computed = extractor.add(rest, means).values
+                new.append(first, with_features(page[cut:], config, computed))
                 now = rest.stream_times[-1]
                 values = np.concatenate([values, computed])[-len(examples) :]
             number += len(page)
         old.clear()
         new.rename(old.name)
-        self._store.save_history(extractor.history)
-        return replace(window, calibration=calibrate(config, means, values), drift={}, drifting=[])
+        self._store.history.save(extractor.history)
+        examples = Records(0, examples.batch, examples.stream_times, values)
+        calibration = calibrate(
+            config, Calibration(means, mended=window.calibration.mended), examples
+        )
+        return replace(
+            window, calibration=calibration, drift={}, drifting=[], run=mending.Run(), earlier=[]
+        )
 
 
 def _since_change(config: Config, records: Records) -> Records:

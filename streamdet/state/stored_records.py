@@ -67,8 +67,12 @@ def from_pages(
         columns[f"key:{field}"] = keys
     # Where stream time went back, the times before were lowered to it.
     times = np.minimum.accumulate(page["stamp"].to_numpy()[::-1])[::-1].copy()
-    features = (column(f"feature:{name}", pa.float64()) for name in config.features)
-    values = np.column_stack([each.to_numpy(zero_copy_only=False) for each in features])
+    # Format 1 stored neither, so its records go by their times, and come before all later ones.
+    columns["sequence"] = pc.coalesce(column("sequence", pa.int64()), pa.array(times - 2**62))
+    columns["clock"] = pc.coalesce(column("clock", pa.int64()), page["stamp"])
+    values = np.empty((len(page), len(config.features)))
+    for place, name in enumerate(config.features):
+        values[:, place] = column(f"feature:{name}", pa.float64()).to_numpy(zero_copy_only=False)
     # They may have been stored by an older rule, or with masking off.
     batch = Masker(config, id_shapes).mask_stored(Batch(pa.record_batch(columns), origins))
     return Records(listed[0][0], batch, times, values)

@@ -45,7 +45,7 @@ class ReplayReport:
     def html(self, inputs: Sequence[str], pipeline: Pipeline, summary: Summary) -> str:
         config, alerts = pipeline.config, self._highest()
         largest = max(pipeline.groups.values(), key=lambda group: group.arrived, default=None)
-        axes = range(min(len(config.features), 2))
+        axes = range(min(len(config.coordinates), 2))
         view = largest and WindowView.of(largest, axes, fresh=True)
         keys = ["id", "detector", "record_id", "time", "score", "summary"]
         keys += ["group"] if config.window.grouped else []
@@ -53,7 +53,10 @@ class ReplayReport:
             [
                 *(getattr(alert, key) for key in keys),
                 *alert.record.values(),
-                *(feature.value for feature in alert.features.values()),
+                *(
+                    alert.features[name].value if name in alert.features else None
+                    for name in config.features
+                ),
                 short_place(alert.source),
             ]
             for alert in alerts
@@ -65,7 +68,7 @@ class ReplayReport:
             [[*keys, *config.fields.shown, *config.features, "source"], *rows],
             picture=view and view.draw(alerts[MAX_LISTED - 1 :: -1]),
             picture_title="The last window" + (f" of {view.group}" if view and view.group else ""),
-            projected=len(config.features) > 2,
+            projected=len(config.coordinates) > 2,
             rate=alert_rate(np.array(self._stream_times)) if config.fields.time else None,
             scores=summary.quality and quality_table(summary.quality),
             note=LIMIT_NOTE,

@@ -31,7 +31,7 @@ class WindowView(NamedTuple):
         grid.move(start, end)
         outliers = grid.outliers() if fresh else np.array([n for n, _ in detector.state], np.int64)
         scales = window.context.calibration.scales
-        measures = list(map(Measure, group.config.features, scales, strict=True))
+        measures = list(map(Measure, group.config.coordinates, scales, strict=True))
         return cls(
             group.name,
             [measures[axis] for axis in axes],

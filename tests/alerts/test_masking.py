@@ -36,7 +36,7 @@ def shown_in_alert(**columns):
     records = [*traffic(96), (traffic(97)[-1][0], columns.pop("card", "c1"), 9e6)]
     plain = {"id": [f"t{number}" for number in range(96)], "shop": ["shop"] * 96}
     texts = {f"text_{name}": [*plain[name], columns.get(name, "x")] for name in plain}
-    config = config_with(fields={"keep": ["shop"]})
+    config = config_with(fields={"keep": ["shop"]}, window={"warmup": 1000})
     return run_pipeline(config, as_batch_with(records, **texts))[0][-1]
 
 

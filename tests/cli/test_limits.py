@@ -53,7 +53,11 @@ def far_corner(path):
         (None, (b"1," * 200_000 + b"1\n") * 5, "limit of 2,000 columns"),
         (DEFAULT_CONFIG, bulging_workbook, "limit of 2 GB"),
         (DEFAULT_CONFIG, far_corner, "million cells"),
-        (DEFAULT_CONFIG.replace("[features]", f"[features]\n{FEATURES}"), HEADER, "1 to 64"),
+        (
+            DEFAULT_CONFIG.replace("[features]", f"[features]\n{FEATURES}"),
+            HEADER,
+            "the limit is 64",
+        ),
         (DEFAULT_CONFIG + "#" * 10**7, HEADER, "at most 1 MB"),
         (DEFAULT_CONFIG + "x = " + "[" * 10**5, HEADER, "not a TOML file"),
     ],

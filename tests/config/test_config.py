@@ -27,7 +27,7 @@ MANY_FEATURES = "[features]\n" + "".join(f'f{n} = {{ field = "x" }}\n' for n in 
         ('time = "time"', "", "distance.delay is a duration, so fields.time"),
         ("length = 10000", "length = 5", "can never hold"),
         (', ratio_to = "mean"', "", "needs a history"),
-        ("[features]", MANY_FEATURES, "10,002 entries; the limit is 1 to 64"),
+        ("[features]", MANY_FEATURES, "10,002 entries; the limit is 64"),
         ("[features]", "[features", "not a TOML file"),
         ("[features]", "x = " + "[" * 10_000 + "\n[features]", "not a TOML file"),
         ("[features]", "#" * 2_000_000 + "\n[features]", "at most 1 MB"),

@@ -38,7 +38,7 @@ def test_metrics_are_there_from_the_start_and_follow_the_stream(daemon):
         "warmup_progress_ratio",
         "source_lag",
     )
-    assert [after[name] for name in names] == [1, 1, 1500, 1, 0]
+    assert [after[name] for name in names] == [1, 1, 1000, 1, 0]
     assert iso(int(after["stream_time_seconds"])) in ROWS[-1]
 
 

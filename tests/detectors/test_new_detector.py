@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from support.product import as_batch, config_with, payments, run_pipeline
 from support.restarts import run_with_restarts
 
-from streamdet.alerts.builder import Findings
+from streamdet.alerts.findings import Findings
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.http.metrics import Metrics
 from streamdet.daemon.partitions import Partitions

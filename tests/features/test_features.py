@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from oracles import naive_features
-from oracles.naive_pipeline import DAY, Clock
+from oracles.naive_pipeline import DAY, Clock, Means
 from support import streams
 from support.product import MARCH, YEAR_2099, as_batch_with, config_with, payments, run_pipeline
 from support.restarts import KINDS, run_with_restarts
@@ -54,8 +54,9 @@ def rich_batch(records):
 
 def values_of(config, batch, cuts):
     pipeline = Pipeline(config, ())
-    runs = (run for cut in cuts for _, run in pipeline.process(batch.slice(*cut)).records)
-    values = [row for run in runs for row in run.values.tolist() if row]
+    runs = [run for cut in cuts for _, run in pipeline.process(batch.slice(*cut)).records]
+    order = np.argsort(np.concatenate([run.batch.sequence() for run in runs]))
+    values = np.concatenate([run.values for run in runs])[order].tolist()
     return [dict(zip(config.features, row, strict=True)) for row in values]
 
 
@@ -69,10 +70,13 @@ def test_every_feature_equals_the_oracle_under_any_cut(seed):
             returns.add(number)
         stamps.append(clock.now)
     assert returns
-    config = config_with(features=FEATURES, window={"length": 300}, history={"max_entities": most})
+    window = {"length": 200, "by": "shop"} if seed == 3 else {"length": 300}
+    config = config_with(features=FEATURES, window=window, history={"max_entities": most})
     found = values_of(config, rich_batch(records), streams.cuts(rng, len(records), 500))
     expected = naive_features.features(records, stamps, returns, 600, most)
-    for name in config.features:
+    for name in config.features.keys() - (
+        {"sum"} if seed == 3 else set()
+    ):  # a sum is a group's own
         own, true = ([row[name] for row in rows] for rows in (found, expected))
         assert own == pytest.approx(true, rel=1e-9, abs=1e-9), name
 
@@ -83,11 +87,39 @@ def test_every_feature_equals_the_oracle_under_any_cut(seed):
 def test_every_feature_is_restored(tmp_path, seed):
     rng = np.random.default_rng(seed)
     history = {"max_entities": [20, 10_000][seed % 2]}
-    config = config_with(features=FEATURES, window={"length": 300}, history=history)
+    window = {"length": 300, "by": "shop"} if seed else {"length": 300}
+    config = config_with(features=FEATURES, window=window, history=history)
     batch, cuts = rich_batch(rich_records(rng, 3200)), streams.cuts(rng, 3200, 300)
     events = run_with_restarts(tmp_path, config, batch, cuts, lambda: rng.random() < 0.4)
     assert sum(event["type"] == "alert" for event in events) > 20
     assert events == run_pipeline(config, batch, kinds=KINDS)[0]
+
+
+@pytest.mark.kernels
+def test_where_measures_each_record_against_those_that_met_it():
+    """It gets what it would among those alone, but counts itself only if it meets it too."""
+    records = rich_records(np.random.default_rng(0), 1600)[:400]
+    stamps = np.maximum.accumulate([record[0] for record in records]).tolist()
+    records = [(stamp, *record[1:]) for stamp, record in zip(stamps, records, strict=True)]
+    histories = ("count", "sum", "distinct", "gap", "speed", "rare", "rare_for_card")
+    selective = {name: FEATURES[name] | {"where": {"amount": {"min": 20}}} for name in histories}
+    ratio = {"field": "amount", "ratio_to": "mean", "where": {"amount": {"min": 20}}}
+    config = config_with(features=selective | {"ratio": ratio}, window={"warmup": 50})
+    found = values_of(config, rich_batch(records), [(0, 130), (130, 400)])
+    start = np.median([record[2] for record in records[:50]])
+    for number in range(0, 400, 3):
+        time, card, amount, _, _ = record = records[number]
+        met = [each for each in records[:number] if each[2] >= 20]
+        times = [each[0] for each in (*met, record)]
+        expected = naive_features.features([*met, record], times, (), 600, 10_000)[-1]
+        if amount < 20:
+            recent = [each for each in met if card and each[1] == card and each[0] > time - 600]
+            expected["count"], expected["sum"] = len(recent), sum(each[2] for each in recent)
+            expected["distinct"] = len({each[3] for each in recent} - {None})
+        means = Means(start, 10_000)
+        expected["ratio"] = [means.ratio(0, *each[1:3]) for each in (*met, record)][-1]
+        for name in (*histories, "ratio"):
+            assert found[number][name] == pytest.approx(expected[name], rel=1e-9, abs=1e-9), name
 
 
 def test_a_count_stops_at_its_limit():

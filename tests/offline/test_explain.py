@@ -43,6 +43,9 @@ def test_explain_says_why_a_row_was_never_judged(tmp_path):
         return command(*arguments, "p.csv", "-c", "c.toml", cwd=tmp_path)
 
     assert "repeats an id" in explained(run, 7)[1]["reasons"][0]
-    assert "[filter]" in explained(run, "x")[0]["reasons"][0]
-    assert "not a finite number" in explained(run, "p.csv:104")[0]["reasons"][0]
-    assert "among the 1 rejected rows" in run("explain", "y").stderr
+    assert explained(run, "x")[0]["reasons"] == [
+        "not judged: filter.merchant leaves it out, as merchant is kiosk"
+    ]
+    for name in ("p.csv:104", "y"):
+        assert "amount 'n/a' is not a finite number" in explained(run, name)[0]["reasons"][0]
+    assert "no record has the id" in run("explain", "z").stderr

@@ -10,6 +10,7 @@ from support.product import (
     DEFAULT_CONFIG,
     MARCH,
     STREAMDET,
+    WITH_LOF,
     YEAR_2099,
     alerted,
     as_batch,
@@ -154,6 +155,7 @@ def test_an_alert_on_a_pipe_does_not_wait_for_more_input(folder):
 def test_a_terminal_gets_a_table_in_which_users_text_stays_text(folder):
     hostile = "\x1b]0;x\x07[bold]<script>"
     (folder / "in.csv").write_text(as_csv([*RECORDS, (RECORDS[-1][0], hostile, 9999.0)]))
+    (folder / "c.toml").write_text(WITH_LOF)
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "200"}
     arguments = [*STREAMDET, "replay", "in.csv", "-c", "c.toml"]
@@ -167,6 +169,9 @@ def test_a_terminal_gets_a_table_in_which_users_text_stays_text(folder):
     assert b"\x07" not in shown
     assert b"time (UTC)" in shown
     assert b"3,001 records" in shown
+    (row,) = (line for line in shown.decode().splitlines() if " 3000 " in line)
+    assert re.search(r" 9,999.00 +distance\+lof ", row)
+    assert "more isolated" in shown.decode().partition(row)[2].splitlines()[1]
 
 
 def test_speed_follows_stream_time_but_does_not_wait_for_2099():

@@ -15,8 +15,10 @@ from streamdet.config.load import load_config
         SETTINGS,
         SETTINGS.replace("[window]", '[window]\nby = "fraud"'),
         SETTINGS + '[alerts]\ncooldown = "2h"\n[[mute]]\nvalue = "c7"\n',
+        SETTINGS.replace("warmup = 1000\n", "").replace("[window]", '[window]\nby = "fraud"')
+        + '[alerts]\nbudget = "20/h"\n',
     ],
-    ids=["plain", "groups", "cooldown"],
+    ids=["plain", "groups", "cooldown", "early alerts and a budget"],
 )
 def test_tune_counts_what_replay_then_gives(export, tmp_path, settings):
     (tmp_path / "c.toml").write_text(settings)

@@ -62,7 +62,7 @@ def features(records, stamps, returns, duration, most):
         if place and (not trail or time >= trail[0][0]):
             trail[:] = [(time, place)]
         seen[shop] += 1
-        of_card, of_pair = totals.of(card), pairs.of(card and (card, shop))
+        of_card, of_pair = totals.of(card), pairs.of(card and shop and (card, shop))
         of_card.append(1)
         of_pair.append(1)
         angle = own_time % 86_400 / 86_400 * 2 * math.pi

@@ -48,7 +48,7 @@ class Window:
     def __init__(self, most, duration=None, min_records=0, delay_records=None, delay_time=None):
         self.most, self.duration, self.min_records = most, duration, min_records
         self.delay_records, self.delay_time = delay_records, delay_time
-        self.members, self.waiting, self.times = [], [], []
+        self.members, self.waiting, self.times, self.most_waiting = [], [], [], most
 
     def arrive(self, time=0.0, delayed=True):
         number = len(self.times)
@@ -66,7 +66,7 @@ class Window:
         return number
 
     def _is_due(self, oldest, newest):
-        if len(self.waiting) > self.most:
+        if len(self.waiting) > self.most_waiting:
             return True
         if self.delay_time:
             return self.times[newest] - self.times[oldest] >= self.delay_time

@@ -40,13 +40,21 @@ def test_each_group_is_a_stream_of_its_own_under_any_cut():
         assert pipeline.summary().groups[code].accepted == len(own)
 
 
-def test_a_group_past_the_cap_is_rejected():
+def test_values_past_the_cap_share_one_group_and_letter_case_makes_none(caplog):
     batch, currency = with_currencies()
-    events, pipeline = run_pipeline(config_with(window={"by": "currency", "max_groups": 3}), batch)
-    rejects = [event for event in events if event["type"] == "reject"]
-    assert [each["source"]["row"] for each in rejects] == np.flatnonzero(currency == "CHF").tolist()
-    assert "window.max_groups" in rejects[0]["reason"]
-    assert pipeline.counts.accepted + pipeline.counts.rejected == pipeline.counts.read == 3000
+    spelt = [code.lower() if number % 3 == 1 else code for number, code in enumerate(currency)]
+    config = config_with(window=WINDOW | {"by": "currency", "max_groups": 2})
+    events, pipeline = run_pipeline(config, as_batch_with(batch, text_currency=spelt))
+    first = list(dict.fromkeys(currency))[:2]
+    merged = [code if code in first else "(other)" for code in currency]
+    expected, _ = run_pipeline(
+        config_with(window=WINDOW | {"by": "currency"}), as_batch_with(batch, text_currency=merged)
+    )
+    assert [(e["record_id"], e["score"], e["group"].upper()) for e in events] == [
+        (e["record_id"], e["score"], e["group"].upper()) for e in expected
+    ]
+    assert (pipeline.counts.accepted, len(pipeline.groups)) == (3000, 3)
+    assert caplog.text.count("window.max_groups") == 1
 
 
 @pytest.mark.usefixtures("small_pages")
@@ -59,12 +67,19 @@ def test_all_of_it_survives_restarts(tmp_path, seed):
         window=WINDOW | {"by": "currency"},
         filter={"currency": {"not_in": [""]}},
         dedupe={"last": 500},
-        alerts={"cooldown": "1h"},
+        features={
+            "burst": {"count": "1m", "scale": 9.0},
+            "spent": {"field": "amount", "sum": "1m"},
+        },
+        alerts={"cooldown": "10m", "budget": "3/h"},
+        rule=[{"name": "busy", "when": {"burst": {"min": 7}}}],
         lof={"neighbors": 5},
     )
     cuts = streams.cuts(rng, len(currency), 300)
     events = run_with_restarts(tmp_path, config, batch, cuts, lambda: rng.random() < 0.4)
-    assert "suppressed" in {event["type"] for event in events}
+    assert "budget" in {event.get("reason") for event in events}
+    assert "cools down" in str(events)
+    assert "busy" in {event.get("rule") for event in events}
     assert events == run_pipeline(config, batch, kinds=KINDS)[0]
 
 
@@ -84,14 +99,8 @@ def test_metrics_are_split_only_for_listed_groups(daemon):
     assert "'private': the warm-up has not ended" in relearnt
 
 
-def test_records_past_the_cap_on_groups_count_as_a_run_of_rejects():
-    batch = as_batch_with(traffic(30), text_currency=["EUR"] * 10 + ["JPY"] * 20)
-    config = config_with(window={"by": "currency", "max_groups": 1})
-    assert run_pipeline(config, batch, [(0, 15), (15, 30)])[1].rejects_in_a_row == 20
-
-
 def test_a_sinks_rate_holds_for_groups_whose_clocks_differ():
-    body = msgspec.json.encode(Alert("a", "lof", "1", None, 1.0, "", {}, {}, [], {}, ""))
+    body = msgspec.json.encode(Alert("a", "lof", "1", None, 1.0, "", {}, {}, {}, ""))
     entries = [Entry("alert", n % 2 * 300_000_000, None, body) for n in range(1000)]
     sent, used = fold(entries, Rate(60, 60_000_000), Allowance())
     assert (len(sent), used.storm.count) == (120, 880)

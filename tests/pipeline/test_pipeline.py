@@ -7,13 +7,17 @@ from oracles import naive_outliers, naive_pipeline
 from support import streams
 from support.exports import unruly_payments
 from support.product import MARCH, YEAR_2099, alerted, as_batch, config_with, payments, run_pipeline
+from support.restarts import run_with_restarts
 
+from streamdet.pipeline import ranges
 from streamdet.pipeline.pipeline import Pipeline
 
 BOTH = ("alert", "window")
 
 
 def essentials(event):
+    if event["type"] == "drift":
+        return "mend", pytest.approx(event["factor"], rel=1e-12)
     if event["type"] == "window":
         cells = {colour: count for colour, count in event["cells"].items() if count}
         entered, left = ([int(record) for record in event[key]] for key in ("entered", "left"))
@@ -25,8 +29,9 @@ def essentials(event):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("seed", range(24))
-def test_events_equal_the_naive_pipeline(seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_events_equal_the_naive_pipeline(tmp_path, small_pages, monkeypatch, seed):
+    monkeypatch.setattr(ranges, "MAX_WAITING", 500)
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -36,7 +41,7 @@ def test_events_equal_the_naive_pipeline(seed):
         return (None, int(value[:-1])) if isinstance(value, str) else (value, None)
 
     length, slide, delay = pick(250, "200s"), pick(70, 400, "90s", "900s"), pick(0, 40, 900, "60s")
-    warmup, radius, most_cards = pick(None, 100, 330), pick(None, 0.7), pick(1, 25, 1000)
+    warmup, radius, most_cards = pick(None, None, 100, 330), pick(None, 0.7), pick(1, 25, 1000)
     rule = pick({"min_neighbors": 2}, {"min_neighbors": 4, "fraction": 0.97})
     least, most = pick(3, 60), pick(220, 300)
     config = config_with(
@@ -49,14 +54,23 @@ def test_events_equal_the_naive_pipeline(seed):
         },
         distance={"fraction": None, **rule, "delay": delay, "radius": radius},
         history={"max_entities": most_cards},
+        audit={"every": 700},
     )
-    records = unruly_payments(rng, 2600)
-    events, _ = run_pipeline(config, records, streams.cuts(rng, len(records), 500), BOTH)
+    change, factor = pick(800, 1000, 1300), pick(100, 0.01, 4) if seed % 2 else 1
+    records = unruly_payments(rng, 3600 if seed % 2 else 2400)
+    records[change:] = [(time, card, amount * factor) for time, card, amount in records[change:]]
+    cuts, restarts = streams.cuts(rng, len(records), 500), lambda: rng.random() < seed % 3 / 4
+    events = run_with_restarts(tmp_path, config, records, cuts, restarts)
+    assert {event["disagreements"] for event in events if event["type"] == "audit"} == {0}
+    events = [event for event in events if event["type"] in BOTH or "factor" in event]
+    assert sum("factor" in event for event in events) == seed % 2
 
     size, duration = span(length)
+    window = naive_outliers.Window(size or most, duration, least, *span(delay))
+    window.most_waiting = 500
     expected = naive_pipeline.run(
         records,
-        naive_outliers.Window(size or most, duration, least, *span(delay)),
+        window,
         rule=rule,
         slide=max(filter(None, span(slide))),
         slide_is_time=isinstance(slide, str),
@@ -101,6 +115,7 @@ def test_an_alert_explains_itself():
         "record_id": "100",
         "time": "2026-03-01T00:01:40Z",
         "score": 2078.0,
+        "amount": -4200.0,
         "summary": "amount 4,200.00 is 100x the usual 42.00; 0 similar records of 100, 5 needed",
         "record": {"card": "b"},
         "features": {"amount": {"value": 4200.0, "typical": 42.0, "share": 1.0}},
@@ -111,9 +126,8 @@ def test_an_alert_explains_itself():
 
 def test_an_alerts_id_follows_its_record():
     def last_id(amount):
-        return run_pipeline(config_with(), [*payments(200), (MARCH + 9999, "c1", amount)])[0][-1][
-            "id"
-        ]
+        events, _ = run_pipeline(config_with(), [*payments(200), (MARCH + 9999, "c1", amount)])
+        return next(event["id"] for event in events if event["record_id"] == "200")
 
     assert last_id(9000.0) == last_id(9000.0) != last_id(9001.0)
 
@@ -207,7 +221,9 @@ def test_the_warm_up_ends_once_1000_records_span_a_week(caplog):
 
 
 def test_reaching_max_records_is_reported(caplog):
-    config = config_with(window={"length": "1d", "max_records": 500, "warmup": 100})
+    config = config_with(
+        window={"length": "1d", "max_records": 500, "warmup": 100}, distance={"delay": 0}
+    )
     assert run_pipeline(config, payments(2000))[1].summary().window_capped
     assert caplog.text.count("window.max_records") == 1
 

@@ -149,7 +149,7 @@ def test_a_restart_judges_its_first_record_and_keeps_the_window_under_another_ra
     )
     alert = daemon.start().until_read(3002).events()[-1]
     assert (alert["record_id"], daemon.log().count("warm-up ended")) == ("huge", 1)
-    assert "of 1,500" in alert["summary"]
+    assert "of 1,000" in alert["summary"]
     assert "mild" not in str(daemon.events())
 
 

@@ -12,7 +12,9 @@ def webhook(web, more=""):
 
 
 @pytest.mark.parametrize("factor", [100, 0.01])
-def test_a_change_of_unit_is_told_floods_no_webhook_and_is_mended_by_relearn(daemon, web, factor):
+def test_without_adapt_a_change_of_unit_is_told_floods_no_webhook_and_waits_for_relearn(
+    daemon, web, factor
+):
     honest = payments(9000, seconds_apart=0.1)
     records = [
         (int(t), card, amount * (factor if n >= 3000 else 1))
@@ -20,7 +22,9 @@ def test_a_change_of_unit_is_told_floods_no_webhook_and_is_mended_by_relearn(dae
     ]
     records[8500] = (*records[8500][:2], 5000 * factor)
     header, *rows = as_csv(records).splitlines(keepends=True)
-    daemon.configure(sinks=webhook(web))
+    daemon.configure(
+        sinks=webhook(web), settings=SETTINGS.replace("[window]", "[window]\nadapt = false")
+    )
     daemon.append("a.csv", header + "".join(rows[:6000]))
     assert daemon.start().until_read(6000).metrics()["drift_ratio:amount"] > 50
     assert "amount" in [event["feature"] for event in daemon.events() if event["type"] == "drift"]
@@ -43,7 +47,7 @@ def test_relearn_without_drift_keeps_the_window(daemon):
     assert "in use" in command("relearn", "-c", "c.toml", cwd=daemon.folder).stderr
     daemon.stop()
     assert b"history are kept" in command("relearn", "-c", "c.toml", cwd=daemon.folder).stdout
-    assert daemon.start().until_ready().metrics()["window_records"] == 1500
+    assert daemon.start().until_ready().metrics()["waiting_records"] == 3000
 
 
 def stored(daemon, column):

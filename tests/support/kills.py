@@ -18,7 +18,9 @@ RECORDS_PER_KILL = 2500
 def survive_kills(folder, broker, kills, seed=0):
     """The events of a run that was killed, and those of one that was not."""
     rng, count = random.Random(seed), (kills + 1) * RECORDS_PER_KILL
-    values = messages(traffic(count))
+    records = traffic(count)
+    records[2000:] = [(time, card, amount * 100) for time, card, amount in records[2000:]]  # mended
+    values = messages(records)
     values[500::1000] = [b"garbage"] * len(values[500::1000])
     killed, unbroken = Daemon(folder / "killed"), Daemon(folder / "unbroken")
     topic = broker and broker.topic(2)

@@ -53,6 +53,16 @@ def payments(count, seed=0, cards=300, seconds_apart=9):
     ]
 
 
+def honest_payments(count, seconds_apart=10):
+    """Log-normal amounts around 33, on 500 cards."""
+    rng = np.random.default_rng(0)
+    pairs = zip(rng.integers(500, size=count), rng.lognormal(3.5, 0.6, count).round(2), strict=True)
+    return [
+        (MARCH + number * seconds_apart, f"c{card}", float(amount))
+        for number, (card, amount) in enumerate(pairs)
+    ]
+
+
 def as_batch(records):
     if isinstance(records, Batch):
         return records
@@ -83,13 +93,14 @@ def settled(pipeline, step):
     return step.events
 
 
-def run_pipeline(config, records, cuts=None, kinds=("alert",)):
+def run_pipeline(config, records, cuts=None, kinds=("alert",), finish=True):
     """The events, through strict JSON, and the pipeline. A record's id is its number."""
     pipeline, batch = Pipeline(config, kinds), as_batch(records)
     events = []
     for start, end in cuts or [(0, len(records))]:
         events += settled(pipeline, pipeline.process(batch.slice(start, end)))
-    events += settled(pipeline, pipeline.finish())
+    if finish:
+        events += settled(pipeline, pipeline.finish())
     return [strict_json(msgspec.json.encode(event)) for _, _, event, *_ in events], pipeline
 
 

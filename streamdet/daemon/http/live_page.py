@@ -37,14 +37,15 @@ class LivePage:
 
     def html(self) -> str:
         config = self._status.partitions.config
-        return render.page("live", features=list(config.features), grouped=config.window.grouped)
+        return render.page("live", features=config.coordinates, grouped=config.window.grouped)
 
     def view(self, asked: Mapping[str, str]) -> dict[str, Any]:
-        status, features = self._status, list(self._status.partitions.config.features)
+        status, features = self._status, self._status.partitions.config.coordinates
         groups, counts, search = status.groups, status.counts, asked.get("search", "").strip()
         largest = max(groups, key=lambda name: groups[name].accepted, default="")
         name = asked["group"] if asked.get("group") in groups else largest
-        wanted = [asked.get("across", features[0]), asked.get("up", features[:2][-1])]
+        usual = features[:2] or [""]
+        wanted = [asked.get("across", usual[0]), asked.get("up", usual[-1])]
         axes = tuple(features.index(each) for each in dict.fromkeys(wanted) if each in features)
         group = groups.get(name)
         now = max((each.stream_time for each in groups.values()), default=0)
@@ -108,7 +109,7 @@ class LivePage:
             "It is drawn once the warm-up has ended." if config.distance else "[distance] is off."
         )
         otherwise = "It has too many cells to draw." if view else otherwise
-        return render.part("picture", picture, len(axes) < len(config.features), otherwise)
+        return render.part("picture", picture, len(axes) < len(config.coordinates), otherwise)
 
     def _rate(self) -> str:
         stream_times = self._from_journals(lambda journal: journal.alert_times(_CHARTED))

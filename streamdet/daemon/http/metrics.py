@@ -6,10 +6,10 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from streamdet.config.schema import value_text
 from streamdet.daemon.status import Status
 from streamdet.detectors.registry import DETECTORS
 from streamdet.distance.colours import COLOURS
+from streamdet.features.spec import value_text
 
 _OUTCOMES = ("accepted", "rejected", "duplicate", "filtered")
 _BY_GROUP = (
@@ -48,7 +48,9 @@ class Metrics(Collector):
             _metric("records_total", "Records read.", outcomes, "outcome"),
             _metric("alerts_total", "Alerts raised.", alerts, "detector"),
             _metric(
-                "suppressed_alerts_total", "Held back by a mute or cooldown.", counts.suppressed
+                "suppressed_alerts_total",
+                "Held back by a mute, cooldown or budget.",
+                counts.suppressed,
             ),
             _metric("audits_total", "Audits of the window.", counts.audits),
             _metric("audit_mismatches_total", "Audits that disagreed.", counts.audit_mismatches),
@@ -71,9 +73,11 @@ class Metrics(Collector):
             return max((getattr(group, field) for group in groups), default=0)
 
         pruned = max((group.figures.get("lof_pruned", 0) for group in groups), default=0)
+        warmup = min((group.warmup for group in groups), default=0)
         warming = sum(not group.judging for group in groups)
         stages = {"judging": len(groups) - warming, "warming": warming}
         outliers = sum(slide.outliers for slide in slides)
+        spanning = sum(each.engine.spanning_entities for each in self._status.partitions)
         behind = self._status.partitions.waiting_jobs
         return [
             _metric("late_records_total", "Records behind stream time.", total("late")),
@@ -83,17 +87,26 @@ class Metrics(Collector):
             _metric("cells", "Non-empty cells at the last slide.", cells, "colour"),
             _metric("lof_pruned_ratio", "Micro-clusters last ruled out.", pruned),
             _metric("lof_waiting_slides", "Slides that LOF has yet to finish.", behind),
-            _metric("entities", "Entities whose history is held.", total("entities")),
+            _metric("entities", "Entities whose history is held.", total("entities") + spanning),
             _metric("stream_time_seconds", "Stream time, as a Unix time.", most("stream_time")),
-            _metric("warmup_progress_ratio", "1 once a warm-up has ended.", most("warmup")),
+            _metric(
+                "warmup_progress_ratio",
+                "Of the group that is least far; 1 when all have ended.",
+                warmup,
+            ),
             _metric("groups", "Groups, each with its own window.", stages, "stage"),
+            _metric("unit_mends_total", "Changes of unit that were mended.", total("mends")),
             _metric("drift_ratio", "How many times over a feature has moved.", drift, "feature"),
         ]
 
     def _of_listed_groups(self) -> Iterator[Metric]:
         config, groups = self._status.partitions.config, self._status.groups.items()
         members = {
-            value: [group for name, group in groups if config.window.value_in(name) == value]
+            value: [
+                group
+                for name, group in groups
+                if config.window.value_in(name).casefold() == value.casefold()
+            ]
             for value in map(value_text, config.metrics.groups)
         }
         if not members:

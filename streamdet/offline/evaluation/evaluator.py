@@ -55,7 +55,7 @@ class Evaluator:
             read_fraud_ids(ids_file, config.fields.id) if ids_file else (None, 0)
         )
         self.labelled = bool(column or ids_file)
-        self._amount = next(filter(None, (f.number for f in config.features.values())), None)
+        self._amount = config.amount
         self._frauds: set[tuple[str | int, ...]] = set()  # by their places in the source
         self._alerted = defaultdict[str, set[tuple[str | int, ...]]](set)
         self._amounts: list[Floats] = [np.empty(0)]
@@ -66,8 +66,7 @@ class Evaluator:
 
     def add(self, step: Step) -> None:
         for _, records in step.records:
-            if records.values.size:  # or they are the warm-up's, and will come again
-                self._add_records(records.batch, records.stream_times)
+            self._add_records(records.batch, records.stream_times)
         for alert in (each.event for each in step.events if isinstance(each.event, Alert)):
             self._alerted[alert.detector].add(tuple(alert.source.values()))
 
@@ -81,7 +80,7 @@ class Evaluator:
         labels = self.is_fraud(batch)
         self._labels.append(labels)
         if self._amount:
-            self._amounts.append(abs(batch.numbers(self._amount)))
+            self._amounts.append(np.nan_to_num(abs(batch.numbers(self._amount))))
         origins, positions = (
             batch.columns[key].to_numpy()[labels] for key in ("origin", "position")
         )

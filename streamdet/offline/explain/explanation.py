@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from streamdet.alerts.builder import AlertBuilder
+from streamdet.alerts.builder import AlertBuilder, feature_values
 from streamdet.alerts.text import iso_time
 from streamdet.config.schema import Config
 from streamdet.config.units import Span
@@ -20,7 +20,8 @@ from streamdet.detectors.base import Context
 from streamdet.detectors.registry import enabled
 from streamdet.features.calibration import Calibration
 from streamdet.features.keys import key_column
-from streamdet.pipeline.slides import limits_of
+from streamdet.pipeline.mending import BLOCK, as_judged
+from streamdet.pipeline.ranges import limits_of
 
 MAX_EXPLAINED = 10  # records with one id
 
@@ -89,16 +90,14 @@ def add_events(explanation: Explanation, events: Iterable[Alert | Suppressed]) -
             )
 
 
-def measure(config: Config, around: RecordContext, explanation: Explanation) -> None:
+def measure(config: Config, around: RecordContext, explanation: Explanation, secret: bytes) -> None:
     """Fill in the scores, and give reasons for the detectors that raised nothing."""
-    records, recent = around.records, RecentRecords(around.records.first)
-    recent.append(records)
-    context = Context(config, "", around.calibration, recent)
+    context = Context(config, "", around.calibration, RecentRecords(), secret)
+    recent = (context := as_judged(context, around.records)).recent
     own = recent.take(np.array([around.number]))
-    named = zip(config.features, own.values[0].tolist(), around.calibration.typical, strict=True)
-    explanation.features = {name: FeatureValue(value, usual, 0) for name, value, usual in named}
+    (explanation.features,) = feature_values(config, own.values, around.calibration, own.values * 0)
     for kind in enabled(config):
-        window = _window(config, around, Span() if kind.ignores_delay else config.delay)
+        window = _window(context, around, Span() if kind.ignores_delay else config.delay)
         verdict = kind(context, window, None).explain(around.number)
         reason, explanation.scores[kind.name] = verdict.reason, verdict.score
         if verdict.findings:
@@ -106,7 +105,7 @@ def measure(config: Config, around: RecordContext, explanation: Explanation) -> 
             (alert,) = builder.alerts(verdict.findings, own, around.calibration, recent)
             explanation.score, explanation.features = alert.score, alert.features
             explanation.nearest = alert.nearest
-            if window.start == records.first > 0:
+            if window.start == around.records.first > max(around.calibration.since - BLOCK, 0):
                 explanation.reasons.append("the start of its window may no longer be retained")
             if verdict.is_outlier:
                 reason = (
@@ -116,12 +115,13 @@ def measure(config: Config, around: RecordContext, explanation: Explanation) -> 
             explanation.reasons.append(f"no {kind.name} alert: {reason}")
 
 
-def _window(config: Config, around: RecordContext, delay: Span) -> range:
-    records, times = around.records, around.records.stream_times.astype(np.float64)
+def _window(context: Context, around: RecordContext, delay: Span) -> range:
+    first, end = context.recent.first, context.recent.end
     if around.number < around.warmup:
-        return range(records.first, records.end)
-    window = WindowRange(limits_of(config.window, delay), records.first)
-    undelayed = max(0, around.warmup - records.first)
+        return range(first, end)
+    times = context.recent.between(first, end).stream_times.astype(np.float64)
+    window = WindowRange(limits_of(context.config.window, delay), first)
+    undelayed = max(0, max(around.warmup, around.calibration.since) - first)
     window.advance(undelayed, times[:undelayed], delayed=False)
     window.advance(len(times) - undelayed, times[undelayed:])
     return range(window.start, window.end)

@@ -22,6 +22,8 @@ from streamdet.offline.explain.explanation import (
     rows_with_id,
 )
 from streamdet.pipeline.group import GroupState
+from streamdet.pipeline.mending import BLOCK
+from streamdet.pipeline.ranges import limits_of
 from streamdet.state.folders import open_folder, secret_of, state_folders
 from streamdet.state.group_store import FeatureSchema, records_of, saved_groups
 from streamdet.state.stored_records import from_pages
@@ -71,25 +73,32 @@ def _from_pages(config: Config, database: Database, record_id: str) -> Iterator[
             for row in rows_with_id(config, records.batch, record_id, secret):
                 explanation = identify(config, records.batch, row, name)
                 add_events(explanation, _alerts_of(database, explanation.record_id))
-                _measure(config, log, saved.state, records.first + row, explanation)
+                _measure(config, log, saved.state, records.first + row, explanation, secret)
                 yield explanation
 
 
 def _measure(
-    config: Config, log: RecordLog, state: GroupState, number: int, explanation: Explanation
+    config: Config,
+    log: RecordLog,
+    state: GroupState,
+    number: int,
+    explanation: Explanation,
+    secret: bytes,
 ) -> None:
     if not (window := state.window):
-        explanation.reasons.append("it will be judged when the warm-up ends")
+        explanation.reasons.append("it will be judged in full when the warm-up ends")
         return
     if number < state.primed and not explanation.events:
         explanation.reasons.append("it is history from state.prime or relearn, and raises no alert")
     scored = min([window.evaluated_arrivals, *(each.undelayed_start for _, each in window.waiting)])
     if number >= scored and any(each.ignores_delay for each in enabled(config)):
         explanation.reasons.append("a slide with it is still to be scored")
-    start = 0 if number < state.warmup else number - 2 * config.window.capacity - 1
+    calibration, limits = window.calibration_at(number), limits_of(config.window, config.delay)
+    start = (number - limits.max_records - limits.most_waiting - 1) // BLOCK * BLOCK
+    start = 0 if number < state.warmup else max(start, calibration.since - BLOCK)
     end = max(number + 1, state.warmup)
     pages = takewhile(lambda page: page[0] < end, log.read(start))
-    if records := from_pages(pages, config, NO_SECRET):
+    if records := from_pages(pages, config, secret):
         # `relearn` may have had no way to compute today's features for the oldest.
         unknown = np.flatnonzero(np.isnan(records.values).any(axis=1))
         if (start := records.first + int(unknown.max(initial=-1)) + 1) > number:
@@ -98,5 +107,7 @@ def _measure(
             )
             return
         records = records.between(start, end)
-        calibration = apply_config(config, window.calibration, records.values)
-        measure(config, RecordContext(records, number, state.warmup, calibration), explanation)
+        calibration = apply_config(config, calibration, records)
+        measure(
+            config, RecordContext(records, number, state.warmup, calibration), explanation, secret
+        )

@@ -21,6 +21,8 @@ class StoredHistory:
     def __init__(self, database: Database, columns: Sequence[str], group: str | None) -> None:
         groups = saved_groups(database)
         name = next(iter(groups), "") if group is None and len(groups) < 2 else group
+        if name not in groups:
+            name = next((each for each in groups if each.casefold() == str(name).casefold()), name)
         if group and list(groups) == [""]:
             raise ConfigError("this state has no groups; leave out --group")
         if groups and name not in groups:

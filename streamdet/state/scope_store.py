@@ -1,0 +1,92 @@
+"""What a state folder holds for all of its groups together: clock, budget and spanning history."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+import pyarrow as pa
+from msgspec import Struct
+
+from streamdet.config.schema import Config
+from streamdet.core.batch import Batch
+from streamdet.features.history import History
+from streamdet.features.spec import Owner
+from streamdet.pipeline.group import StoredGroup
+from streamdet.pipeline.scope import Scope, ScopeState, StoredScope
+from streamdet.state.group_store import SavedGroup, records_of
+from streamdet.state.history_store import HistoryStore
+from streamdet.state.stored_records import from_pages
+from streamdet.storage.database import Database
+from streamdet.storage.pages import DamagedState
+
+
+class Snapshot(Struct):
+    """How far the snapshot of the spanning history has seen."""
+
+    sequence: int = 0  # -1 after an upgrade from format 1, until the first commit
+    records: dict[str, int] = {}  # by group
+    group: str | None = None  # whose snapshot it is, if format 1 left it
+
+
+class ScopeStore:
+    """Owns the settings `scope`, `snapshot` and `budget`, and the pages of the spanning history."""
+
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database, self._config, self._plan = database, config, config.plan(spanning=True)
+        self._history = HistoryStore(database, config, None)
+        self._snapshot = msgspec.convert(database.load_one("snapshot", "") or {}, Snapshot)
+
+    def load(
+        self,
+        saved: Mapping[str, SavedGroup],
+        groups: Iterable[tuple[str, StoredGroup]],
+        secret: bytes,
+    ) -> StoredScope:
+        database, config = self._database, self._config
+        return StoredScope(
+            config.window.scope_of(next(iter(saved))),
+            msgspec.convert(database.load_one("scope", ""), ScopeState),
+            groups,
+            self._load_snapshot(),
+            {name: self._since_snapshot(name, secret) for name in saved},
+            msgspec.convert(database.load("budget"), dict[str, tuple[int, float]]),
+        )
+
+    def needed_from(self, group: str) -> int:
+        """The first of a group's records that the snapshot has not seen, if that matters."""
+        return self._snapshot.records.get(group, 0) if self._plan.features else 2**62
+
+    def save(self, scope: Scope) -> None:
+        state, history, last = scope.state(), scope.spanning.history, self._snapshot
+        self._database.save("scope", {"": state})
+        is_due = last.sequence < 0 or self._history.is_due(history, state.sequence - last.sequence)
+        if self._plan.features and is_due:
+            self.save_history(history, {name: each.arrived for name, each in scope.groups.items()})
+
+    def save_history(self, history: History, arrived: dict[str, int]) -> None:
+        """`arrived` are the records of each group that it has seen."""
+        self._history.save(history)
+        state = self._database.load_one("scope", "")
+        self._snapshot = Snapshot(state["sequence"] if state else 0, arrived)
+        self._database.save("snapshot", {"": self._snapshot})
+
+    def is_damaged(self) -> bool:
+        try:
+            self._load_snapshot()
+        except DamagedState:
+            return True
+        return False
+
+    def clear(self) -> None:
+        self._history.clear()
+        for kind in ("scope", "snapshot"):
+            self._database.save(kind, {"": None})
+
+    def _load_snapshot(self) -> dict[Owner, pa.RecordBatch]:
+        return HistoryStore(self._database, self._config, self._snapshot.group).load(self._plan)
+
+    def _since_snapshot(self, group: str, secret: bytes) -> Iterator[Batch]:
+        for page in records_of(self._database, group).read(self.needed_from(group)):
+            if records := from_pages([page], self._config, secret):
+                yield records.batch
+            elif self._snapshot.sequence >= 0:
+                raise DamagedState(f"the entity history in {self._database.folder}")
