@@ -51,19 +51,20 @@ def grouped(settings):
     return settings.replace("[window]", '[window]\nby = "shop"')
 
 
-TIMED = DEFAULT_CONFIG.replace("length = 10000", 'length = "6h"').replace(
+BRIEF_DELAY = DEFAULT_CONFIG.replace('"1d"', '"10m"')  # the file spans less than a day
+TIMED = BRIEF_DELAY.replace("length = 10000", 'length = "6h"').replace(
     "slide = 1000", 'slide = "5m"'
 )
 CASES = {
     "the default, without LOF": (DEFAULT_CONFIG, {}),
     "the default": (WITH_LOF, {}),
-    "a time window of 216,000": (TIMED.replace('"1d"', '"10m"'), {}),
+    "a time window of 216,000": (TIMED, {}),
     "50 prices": (DEFAULT_CONFIG, {"amount": lambda c, rng: rng.integers(1, 51, ROWS) * 4.99}),
     "amounts that grow tenfold": (
-        DEFAULT_CONFIG,
+        BRIEF_DELAY,
         {"amount": lambda c, rng: c["amount"] * 10 ** (c["id"] / ROWS)},
     ),
-    "many outliers": (DEFAULT_CONFIG + "radius = 0.07", {}),
+    "many outliers": (BRIEF_DELAY + "radius = 0.07", {}),
     "4 features": (more_features(2), noise(2)),
     "12 features": (more_features(10), noise(10)),
     "105 columns": (DEFAULT_CONFIG, noise(100)),

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
@@ -189,7 +190,7 @@ class Http(Table, frozen=True):
     token: str | None = None
 
 
-class Config(Table, frozen=True):
+class Config(Table, frozen=True, dict=True):
     features: dict[str, Feature] = {}
     distance: Distance | None = None
     lof: Lof | None = None
@@ -237,20 +238,29 @@ class Config(Table, frozen=True):
         """The features that are compared. They come first among the features."""
         return [name for name, feature in self.features.items() if feature.compare]
 
-    @property
+    @cached_property
     def amount(self) -> str | None:
         """The field that holds a record's amount."""
         numbers = (feature.number for feature in self.features.values())
         return self.fields.amount or next(filter(None, numbers), None)
 
-    @property
+    @cached_property
     def mends(self) -> bool:
         """Whether a change in the amount's unit is mended."""
         used = {feature.number for feature in self.features.values()}
         return self.window.adapt and self.amount in used - {None}
 
-    def plan(self, *, spanning: bool) -> FeaturePlan:
-        """The features whose history spans the groups, or else those that each group computes."""
+    @cached_property
+    def spanning_plan(self) -> FeaturePlan:
+        """The features whose history spans the groups."""
+        return self._plan(spanning=True)
+
+    @cached_property
+    def group_plan(self) -> FeaturePlan:
+        """The features that each group computes by itself."""
+        return self._plan(spanning=False)
+
+    def _plan(self, *, spanning: bool) -> FeaturePlan:
         own = {name: each for name, each in self.features.items() if each.spans_groups == spanning}
         entity = self.fields.entity
         return FeaturePlan(
@@ -322,7 +332,7 @@ class Config(Table, frozen=True):
         )
         return _names([*self.fields.shown, *self.history_fields, self.window.by, *listed])
 
-    @property
+    @cached_property
     def input_schema(self) -> InputSchema:
         fields, numbers = self.fields, self._number_fields
         needed = _names(feature.number for feature in self.features.values())
@@ -338,7 +348,7 @@ class Config(Table, frozen=True):
             mask=fields.mask,
         )
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """A hash of the settings that decide verdicts."""
         deciding = [

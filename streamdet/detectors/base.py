@@ -101,8 +101,8 @@ class Detector:
         return calibration
 
     @classmethod
-    def screens(cls, calibration: Calibration) -> bool:
-        """Whether it can judge a warm-up's arrivals, with what has been learnt so far."""
+    def may_flag_early(cls, context: Context, records: Records) -> bool:
+        """Whether to build it for a warm-up's newest records. The context has no radius yet."""
         return False
 
     def screen(self, records: Records) -> Findings | None:

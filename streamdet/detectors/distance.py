@@ -2,7 +2,7 @@
 
 import logging
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class DistanceDetector(Detector):
         radius = config.distance.radius or calibration.radius
         if not radius:
             points = calibration.points(values)
-            least = math.sqrt(points.shape[1] / 2)  # so that clean data need not alert
+            least = _least_radius(points)
             radius = radius_flagging(_FLAGGED_IN_WARMUP, config.distance, points, least)
             if radius > least:
                 narrow = radius_flagging(
@@ -63,8 +63,21 @@ class DistanceDetector(Detector):
         return replace(calibration, radius=radius)
 
     @classmethod
-    def screens(cls, calibration: Calibration) -> bool:
-        return calibration.radius is not None
+    def may_flag_early(cls, context: Context, records: Records) -> bool:
+        """Most stages need no radius: by way of the medians, every arrival has enough near it."""
+        settings, calibration = context.config.distance, context.calibration
+        assert settings
+        needed = _threshold_of(settings).at(records.end)
+        if not calibration.scales or needed > records.first:
+            return bool(calibration.scales)
+        points = context.points(max(records.first - 8 * needed, 0), records.end)
+        with np.errstate(over="ignore"):
+            offsets = np.linalg.norm(
+                points - calibration.points(np.array([calibration.typical])), axis=1
+            )
+            reach = offsets[-len(records) :].max() + np.sort(offsets[: -len(records)])[needed - 1]
+        least = settings.radius or _least_radius(points)
+        return bool(reach > 0.99 * _EARLY_SCORE * least)
 
     def screen(self, records: Records) -> Findings | None:
         ends = np.arange(records.first, records.end) + 1
@@ -178,6 +191,11 @@ def radius_flagging(share: float, settings: Distance, points: Floats, least: flo
     return float(np.quantile(np.minimum(reach, MAX_RADIUS), 1 - share))
 
 
+def _least_radius(points: Floats) -> float:
+    return math.sqrt(points.shape[1] / 2)  # so that clean data need not alert
+
+
+@cache
 def _threshold_of(settings: Distance) -> Threshold:
     return Threshold.of(settings.min_neighbors or 1, settings.fraction)
 

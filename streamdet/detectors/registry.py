@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
+from streamdet.core.arrays import Floats
 from streamdet.core.records import Records
 from streamdet.detectors.base import Detector
 from streamdet.detectors.distance import DistanceDetector
@@ -20,13 +21,27 @@ def enabled(config: Config) -> list[type[Detector]]:
 
 def calibrate(config: Config, earlier: Calibration, records: Records) -> Calibration:
     """Learn from records whose features were computed with the starting means of `earlier`."""
-    typical, spreads = (tuple(map(measure, records.values.T)) for measure in (median, spread))
-    learnt = replace(earlier, typical=typical, spreads=spreads, radius=None, amount=None)
-    return apply_config(config, learnt, records)
+    learnt = learn_scales(config, earlier, records.values)
+    return apply_config(config, replace(learnt, radius=None, amount=None), records)
+
+
+def learn_scales(config: Config, earlier: Calibration, values: Floats) -> Calibration:
+    typical, spreads = (tuple(map(measure, values.T)) for measure in (median, spread))
+    return _with_given_scales(config, replace(earlier, typical=typical, spreads=spreads))
 
 
 def apply_config(config: Config, calibration: Calibration, records: Records) -> Calibration:
     """Put the config's own scales and radius in; learn what is missing from `records`."""
+    calibration = _with_given_scales(config, calibration)
+    if config.amount and config.amount != calibration.amount:
+        percentiles = amount_percentiles(records.batch.numbers(config.amount))
+        calibration = replace(calibration, amount=config.amount, percentiles=percentiles)
+    for detector in enabled(config):
+        calibration = detector.calibrate(config, calibration, records.values)
+    return calibration
+
+
+def _with_given_scales(config: Config, calibration: Calibration) -> Calibration:
     scales, mended = [], {}
     for name, learnt in zip(config.coordinates, calibration.spreads, strict=False):
         given, (before, now) = config.features[name].scale, calibration.mended.get(name, (0, 0))
@@ -34,10 +49,4 @@ def apply_config(config: Config, calibration: Calibration, records: Records) -> 
         if given == before if given else learnt == now:
             mended[name] = before, now
         scales.append(now if name in mended else given or learnt)
-    calibration = replace(calibration, scales=tuple(scales), mended=mended)
-    if config.amount and config.amount != calibration.amount:
-        percentiles = amount_percentiles(records.batch.numbers(config.amount))
-        calibration = replace(calibration, amount=config.amount, percentiles=percentiles)
-    for detector in enabled(config):
-        calibration = detector.calibrate(config, calibration, records.values)
-    return calibration
+    return replace(calibration, scales=tuple(scales), mended=mended)

@@ -10,7 +10,6 @@ from streamdet.config.schema import Config, Rule
 from streamdet.core.arrays import Ints
 from streamdet.core.records import Records
 from streamdet.detectors.base import Context, Detector, Outcome, Verdict
-from streamdet.features.calibration import Calibration
 from streamdet.features.conditions import Candidates, Matcher
 
 
@@ -28,7 +27,7 @@ class RuleDetector(Detector):
         return bool(config.rules)
 
     @classmethod
-    def screens(cls, calibration: Calibration) -> bool:
+    def may_flag_early(cls, context: Context, records: Records) -> bool:
         return True
 
     def screen(self, records: Records) -> Findings | None:

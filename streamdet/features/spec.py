@@ -1,6 +1,7 @@
 """Features and conditions, as a config describes them."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -64,7 +65,7 @@ def conditions_of(table: ConditionTable) -> dict[str, Condition]:
     }
 
 
-class Feature(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Feature(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_defaults=True):
     """One feature. At most one of `KINDS` is set; with none, it is the field's value."""
 
     field: str | None = None
@@ -87,7 +88,7 @@ class Feature(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     def kinds(self) -> list[str]:
         return [kind for kind in KINDS if getattr(self, kind) not in (None, False)]
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return next(iter(self.kinds), "value")
 

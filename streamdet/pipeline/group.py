@@ -57,7 +57,7 @@ class Group:
     def __init__(self, config: Config, kinds: Collection[str], name: str, secret: bytes) -> None:
         self.config, self.name, self._kinds, self._secret = config, name, kinds, secret
         self.clock = StreamClock(config.window.max_jump_microseconds)
-        self.extractor = Extractor(config.plan(spanning=False), secret)
+        self.extractor = Extractor(config.group_plan, secret)
         self.warmup, self._builder = Warmup(config, name, secret), AlertBuilder(config, name)
         self.window: DetectionWindow | None = None
         self.arrived = self.primed = self.warmed_with = 0
@@ -124,7 +124,7 @@ class Group:
 
     def end_warmup(self, step: Step, cause: Cause) -> None:
         config, warmup = self.config, self.warmup
-        self.extractor, records, calibration = warmup.learn(len(warmup))
+        self.extractor, records, calibration = warmup.end()
         self.warmup, self.warmed_with = Warmup(config, self.name, self._secret), len(records)
         whose = f" for the group {quote(self.name)}" if config.window.grouped else ""
         learnt = f"after {len(records):,} records: {calibration.describe(config.coordinates)}"

@@ -170,7 +170,7 @@ def as_judged(context: Context, records: Records) -> Context:
     if since - BLOCK < records.first < since:  # the block's start is no longer retained
         parts = [records.between(since, records.end)]
     elif records.first < since:
-        extractor = Extractor(config.plan(spanning=False), secret)
+        extractor = Extractor(config.group_plan, secret)
         parts = [recomputed(extractor, calibration, records.between(since - BLOCK, since))]
         parts += [records.between(since, records.end)] if records.end > since else []
     recent = RecentRecords(parts[0].first)

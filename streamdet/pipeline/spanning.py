@@ -20,7 +20,7 @@ class SpanningFeatures:
     """Owns their history, which goes by the folder's order and clock."""
 
     def __init__(self, config: Config, secret: bytes) -> None:
-        plan = config.plan(spanning=True)
+        plan = config.spanning_plan
         self._extractor, self.is_needed = Extractor(plan, secret), bool(plan.features)
         self.history, self._width = self._extractor.history, len(plan.columns)
 

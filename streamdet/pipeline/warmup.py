@@ -10,7 +10,7 @@ from streamdet.core.arrays import Ints
 from streamdet.core.batch import DAY
 from streamdet.core.records import RecentRecords, Records
 from streamdet.detectors.base import Context, Detector
-from streamdet.detectors.registry import calibrate, enabled
+from streamdet.detectors.registry import calibrate, enabled, learn_scales
 from streamdet.features.calibration import Calibration
 from streamdet.features.extractor import Extractor
 
@@ -29,7 +29,7 @@ class Warmup:
         self.alerted: dict[str, list[int]] = {}  # by detector, the records flagged on arrival
         self._times = np.empty(0, np.int64)
         self._extractor: Extractor | None = None  # None when it must be made again
-        self._detectors: list[Detector] = []
+        self._detectors: dict[str, Detector] = {}  # built once a stage needs them
         self._stage = 0
 
     def __len__(self) -> int:
@@ -53,8 +53,11 @@ class Warmup:
 
     def screen(self, held: Records) -> Iterator[Findings]:
         """Flag those among the records just taken that need not wait for the warm-up's end."""
-        for detector in self._detectors:
-            if (found := detector.screen(held)) and len(found.numbers):
+        for kind in enabled(self.context.config):
+            if kind.name not in self._detectors and kind.may_flag_early(self.context, held):
+                self._detectors[kind.name] = self._build(kind, held.first)
+            detector = self._detectors.get(kind.name)
+            if detector and (found := detector.screen(held)) and len(found.numbers):
                 self.alerted.setdefault(found.detector, []).extend(found.numbers.tolist())
                 yield found
 
@@ -67,19 +70,21 @@ class Warmup:
     def lower_times(self, latest: int) -> None:
         self._times, self._extractor = np.minimum(self._times, latest), None
 
-    def learn(self, count: int) -> tuple[Extractor, Records, Calibration]:
-        """Compute the features of all that are held, with what the first `count` of them teach."""
+    def end(self) -> tuple[Extractor, Records, Calibration]:
+        """Return the history, the records with their final features, and what they teach."""
+        extractor, records, means = self._recompute(len(self))
+        return extractor, records, calibrate(self.context.config, Calibration(means), records)
+
+    def _recompute(self, count: int) -> tuple[Extractor, Records, tuple[float, ...]]:
+        """Compute the features of all that are held, with the means of the first `count`."""
         config, _, _, recent, secret = self.context
-        extractor, held = (
-            Extractor(config.plan(spanning=False), secret),
-            recent.between(0, len(self)),
+        extractor, held = Extractor(config.group_plan, secret), recent.between(0, len(self))
+        means = extractor.starting_means(held.batch.slice(0, count)) if count else ()
+        return (
+            extractor,
+            extractor.add(Records(0, held.batch, self._times, held.values), means),
+            means,
         )
-        records = Records(0, held.batch, self._times, held.values)
-        if not count:
-            return extractor, extractor.add(records), Calibration()
-        means = extractor.starting_means(records.batch.slice(0, count))
-        records = extractor.add(records, means)
-        return extractor, records, calibrate(config, Calibration(means), records.between(0, count))
 
     def _stage_at(self, held: int) -> int:
         """How many records the provisional scales are learnt from, with so many held."""
@@ -88,16 +93,27 @@ class Warmup:
         return _FIRST_STAGE << ((held // _FIRST_STAGE).bit_length() - 1)
 
     def _begin_stage(self, stage: int) -> Extractor:
-        config, self._stage = self.context.config, stage
-        if len(self):
-            extractor, records, calibration = self.learn(stage)
-            (recent := RecentRecords()).append(records)
-            self.context = self.context._replace(calibration=calibration, recent=recent)
-        else:
-            extractor = Extractor(config.plan(spanning=False), self.context.secret)
-        kinds = (kind for kind in enabled(config) if kind.screens(self.context.calibration))
-        self._detectors = [kind(self.context, range(len(self)), None) for kind in kinds]
+        config, self._stage, self._detectors = self.context.config, stage, {}
+        if not len(self):
+            return Extractor(config.group_plan, self.context.secret)
+        extractor, records, means = self._recompute(stage)
+        (recent := RecentRecords()).append(records)
+        calibration = Calibration(means)
+        if stage:
+            calibration = learn_scales(config, calibration, records.values[:stage])
+        self.context = self.context._replace(calibration=calibration, recent=recent)
         return extractor
+
+    def _build(self, kind: type[Detector], count: int) -> Detector:
+        """A detector for the stage, that has seen the first `count` records."""
+        config, _, calibration, recent, _ = self.context
+        earlier = RecentRecords()
+        if count:
+            earlier.append(records := recent.between(0, count))
+            calibration = kind.calibrate(config, calibration, records.values[: self._stage])
+        return kind(
+            self.context._replace(calibration=calibration, recent=earlier), range(count), None
+        )
 
     def _start_time(self) -> int:
         """When the records begin, apart from a few dated long before the rest, as in 1970."""

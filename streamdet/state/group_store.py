@@ -83,7 +83,7 @@ class GroupStore:
         return StoredGroup(
             state,
             records,
-            self.history.load(self._config.plan(spanning=False)),
+            self.history.load(self._config.group_plan),
             saved.snapshot_at,
             database.load_one("detectors", self._name) or {},
             database.load(f"cooldown:{self._name}"),

@@ -207,7 +207,7 @@ class _Relearning:
         The records are numbered back from the newest, so that damage leaves no gap.
         """
         config, end, old = self._config, self._saved.state.arrived, self._store.records
-        extractor = Extractor(config.plan(spanning=False), self._secret)
+        extractor = Extractor(config.group_plan, self._secret)
         means = extractor.starting_means(examples.batch)
         new = RecordLog(self._database, "relearning")
         number, now, values = end - total, -np.inf, np.empty((0, len(means)))

@@ -31,7 +31,7 @@ class ScopeStore:
     """Owns the settings `scope`, `snapshot` and `budget`, and the pages of the spanning history."""
 
     def __init__(self, database: Database, config: Config) -> None:
-        self._database, self._config, self._plan = database, config, config.plan(spanning=True)
+        self._database, self._config, self._plan = database, config, config.spanning_plan
         self._history = HistoryStore(database, config, None)
         self._snapshot = msgspec.convert(database.load_one("snapshot", "") or {}, Snapshot)
 
