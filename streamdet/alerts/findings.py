@@ -11,6 +11,7 @@ from streamdet.core.events import Alert
 from streamdet.core.records import Records
 
 NEAREST_SHOWN = 3
+EARLIEST = -(2**63)
 
 
 class Findings(NamedTuple):
@@ -62,13 +63,16 @@ class Flagged(NamedTuple):
     times: Ints  # by the folder's clock; a warm-up's findings count from when their records came
     is_new: Bools  # False for those that had their alert during the warm-up
     alerts: list[Alert]  # for the new ones, if the caller wants alerts
+    not_before: int = EARLIEST  # the stream time at which a warm-up's findings are raised
 
     def only(self, wanted: Bools) -> Flagged:
         if wanted.all():
             return self
-        records = self.records.take(np.flatnonzero(wanted))
-        causes, times, is_new = self.causes[wanted], self.times[wanted], self.is_new[wanted]
-        alerts = list(compress(self.alerts, wanted[self.is_new]))
-        return Flagged(
-            self.group, self.findings.only(wanted), records, causes, times, is_new, alerts
+        return self._replace(
+            findings=self.findings.only(wanted),
+            records=self.records.take(np.flatnonzero(wanted)),
+            causes=self.causes[wanted],
+            times=self.times[wanted],
+            is_new=self.is_new[wanted],
+            alerts=list(compress(self.alerts, wanted[self.is_new])),
         )

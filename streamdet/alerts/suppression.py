@@ -94,15 +94,16 @@ class Suppressor:
             ):
                 reasons[row] = muted
             elif self._cooldown and any(entity):
-                changes |= {
-                    f"{detector}:{key.hex()}": None for key in self._end_cooldowns(began, time)
-                }
-                if entity in began:
-                    end = iso_time(began[entity] + self._cooldown)
+                for key in self._end_cooldowns(began, time, max(time, flagged.not_before)):
+                    changes[f"{detector}:{key.hex()}"] = None
+                # A warm-up's findings may be older than an alert that was raised during it.
+                start = began.get(entity)
+                if start is not None and abs(time - start) < self._cooldown:
+                    end = iso_time(start + self._cooldown)
                     reasons[row] = (
                         f"this {self._entity} has had an alert, and cools down until {end}"
                     )
-                elif not reasons[row]:
+                elif not reasons[row] and (start is None or start < time):
                     began[entity] = changes[f"{detector}:{entity.hex()}"] = time
         return reasons
 
@@ -114,11 +115,11 @@ class Suppressor:
                 return f"{field} {shown} is muted"
         return ""
 
-    def _end_cooldowns(self, began: OrderedDict[bytes, int], time: int) -> list[bytes]:
+    def _end_cooldowns(self, began: OrderedDict[bytes, int], time: int, now: int) -> list[bytes]:
         """End those that have run out, and any from a future that stream time has left."""
         ended = []
         while began:
-            ahead = next(reversed(began.values())) > time
+            ahead = next(reversed(began.values())) > now
             if not ahead and next(iter(began.values())) + self._cooldown > time:
                 break
             ended.append(began.popitem(last=ahead)[0])

@@ -336,12 +336,15 @@ class Config(Table, frozen=True, dict=True):
     def input_schema(self) -> InputSchema:
         fields, numbers = self.fields, self._number_fields
         needed = _names(feature.number for feature in self.features.values())
+        places = (name for feature in self.features.values() for name in feature.speed or ())
+        strict = {*needed, *places, *self.filter, self.amount}  # a rule must not hide a record
         return InputSchema(
             numbers=numbers,
             texts=_names([fields.id, *self.text_fields]),
             time=fields.time,
             keys=_names([*self.history_fields, self.window.by]),
             optional=numbers[len(needed) :],
+            lenient=tuple(name for name in numbers if name not in strict),
             id=fields.id,
             time_format=fields.time_format,
             decimal=fields.decimal,

@@ -26,6 +26,7 @@ class InputSchema:
     time: str | None = None
     keys: tuple[str, ...] = ()  # the texts that verdicts depend on
     optional: tuple[str, ...] = ()  # the numbers that may be missing, and are then NaN
+    lenient: tuple[str, ...] = ()  # those among them that are NaN too if they cannot be read
     dispensable: tuple[str, ...] = ()  # the texts that a file need not have
     id: str | None = None  # the text that rejected rows are known by
     extras: tuple[str, ...] = ()  # read as `others` are; for labels

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdet.alerts.findings import Findings
 from streamdet.alerts.text import facts_of
 from streamdet.config.schema import Config, Rule
 from streamdet.core.arrays import Ints
+from streamdet.core.masking import mask_cards
 from streamdet.core.records import Records
 from streamdet.detectors.base import Context, Detector, Outcome, Verdict
 from streamdet.features.conditions import Candidates, Matcher
@@ -20,7 +22,10 @@ class RuleDetector(Detector):
 
     def __init__(self, context: Context, window: range, state: Any) -> None:
         super().__init__(context, window, state)
-        self._rules = [(rule, Matcher(rule.when, context.secret)) for rule in context.config.rules]
+        self._rules = [
+            (replace(rule, name=mask_cards(rule.name)), Matcher(rule.when, context.secret))
+            for rule in context.config.rules
+        ]
 
     @classmethod
     def is_on(cls, config: Config) -> bool:

@@ -1,5 +1,6 @@
 """Finds the records that meet the conditions of a filter, a feature's `where` or a rule."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -53,7 +54,11 @@ class _Listed:
 
     def __init__(self, name: str, values: tuple[Value, ...], secret: bytes) -> None:
         texts = pa.array(map(value_text, values), pa.string())
-        self._name, self._texts, self._keys = name, _folded(texts), key_column(texts, secret)
+        bare = pa.array(
+            [re.sub("[ -]", "", str(v)) for v in values if is_like_a_card(v)], pa.string()
+        )
+        self._name, self._texts = name, _folded(texts)
+        self._keys = key_column(pa.concat_arrays([texts, bare]), secret)
         self._numbers = np.array([value for value in values if is_number(value)], np.float64)
         self._may_be_masked = any(map(is_like_a_card, values))
 

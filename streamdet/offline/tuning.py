@@ -75,7 +75,7 @@ class Tuning:
         """Pairs of places among the findings: a record's in the warm-up, and at its end."""
         places, pairs, start = dict[tuple[str, int], int](), [], 0
         warming = {each.group for each in self._by_distance if not each.is_new.all()}
-        for group, found, *_, is_new, _ in self._by_distance:
+        for group, found, _, _, _, is_new, *_ in self._by_distance:
             if group in warming:
                 for place, number in enumerate(found.numbers.tolist(), start):
                     if (earlier := places.setdefault((group, number), place)) < place:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from streamdet.alerts.builder import AlertBuilder
-from streamdet.alerts.findings import Cause, Findings, Flagged
+from streamdet.alerts.findings import EARLIEST, Cause, Findings, Flagged
 from streamdet.alerts.text import iso_time
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
@@ -92,6 +92,10 @@ class Group:
         context = mending.as_judged(context, needed)
         newest = context.recent.between(records.end - config.window.warmup_records, records.end)
         context = context._replace(calibration=apply_config(config, calibration, newest))
+        for name in calibration.mended.keys() - context.calibration.mended.keys():
+            before, now = calibration.mended[name]
+            text = f"a change of unit had taken the scale of {name} from {before:.6g} to {now:.6g}"
+            step.notices.append(Notice(logging.WARNING, f"{text}; the edited one is used as it is"))
         self.window = DetectionWindow(context, self._kinds, state.window, stored.detectors)
         self.window.resubmit(step, needed)
 
@@ -134,7 +138,8 @@ class Group:
         window = self.window = DetectionWindow(context, self._kinds, WindowState(calibration), {})
         for found in window.begin(step, records, cause, self.primed):
             causes = np.tile(in_phase(cause, ARRIVAL), (len(found.numbers), 1))
-            self._flag(step, context, found, causes, alerted=warmup.alerted.get(found.detector, ()))
+            alerted, now = warmup.alerted.get(found.detector, ()), int(records.stream_times[-1])
+            self._flag(step, context, found, causes, alerted=alerted, not_before=now)
 
     def _take_in(self, step: Step, records: Records, rows: Ints) -> None:
         while len(records):
@@ -191,6 +196,7 @@ class Group:
         causes: Ints,
         slide: Slide | None = None,
         alerted: Sequence[int] = (),
+        not_before: int = EARLIEST,
     ) -> None:
         """Hand findings on. A job's carry its `slide`, and `alerted` ones get no second alert."""
         is_live = found.numbers >= (slide.first_live if slide else self.primed)
@@ -202,7 +208,7 @@ class Group:
         if slide:
             records.stream_times = np.full(len(records), slide.stream_time)
         is_new = ~np.isin(found.numbers, alerted) if alerted else np.ones(len(records), np.bool_)
-        flagged = Flagged(self.name, found, records, causes, times, is_new, [])
+        flagged = Flagged(self.name, found, records, causes, times, is_new, [], not_before)
         if "alert" in self._kinds and is_new.any():
             new = flagged.only(is_new)
             alerts = self._builder.alerts(

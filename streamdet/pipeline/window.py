@@ -78,6 +78,7 @@ class DetectionWindow:
         )
         self.drift, self.run = drift.DriftWatch(state.drift, state.drifting), state.run
         self._first, self._now, self.last_event = recent.first, 0, state.last_event
+        self._first_stored = state.first
         self._waiting, self._earlier = list(state.waiting), list(state.earlier)
         if recent.end:
             records = recent.between(recent.first, recent.end)
@@ -101,15 +102,14 @@ class DetectionWindow:
     def oldest_needed(self) -> int:
         """The start of the window's block, or of the last whole block if that is older."""
         oldest = min(self.range.start, self.range.arrived - mending.BLOCK)
-        return max(oldest // mending.BLOCK * mending.BLOCK, self._first)
+        return max(_block_start(oldest), self._first)
 
     def state(self) -> WindowState:
-        starts = (slide.undelayed_start for _, slide in self._waiting[:1])
         # A slide from before a mend may need all of an earlier mend's block.
-        waiting = (n // mending.BLOCK * mending.BLOCK if self._earlier else n for n in starts)
+        waiting = (_block_start(slide.undelayed_start) for _, slide in self._waiting[:1])
         return WindowState(
             calibration=self.context.calibration,
-            first=min([self.oldest_needed, *waiting]),
+            first=max(min([self.oldest_needed, *waiting]), self._first_stored),
             start=self.range.start,
             end=self.range.end,
             undelayed_start=self.ranges.undelayed.start if self.ranges.with_undelayed else None,
@@ -281,3 +281,7 @@ class DetectionWindow:
         if isinstance(event, Window):
             self.last_event = replace(event, entered=[], left=[])
         step.events.append(Emitted(order, stream_time, event))
+
+
+def _block_start(number: int) -> int:
+    return number // mending.BLOCK * mending.BLOCK

@@ -66,7 +66,10 @@ def decode(
         columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
         hint = " in plain form (fields.decimal)" if decimal == "plain" else ""
         bad = ~np.isfinite(numbers)
-        if name in schema.optional and bad.any():
+        if name in schema.lenient:
+            columns[f"number:{name}"] = numbers = np.where(bad, np.nan, numbers)
+            bad[:] = False
+        elif name in schema.optional and bad.any():
             blank = pc.match_substring_regex(
                 as_text(rows.columns[name]), _MISSING, ignore_case=True
             )

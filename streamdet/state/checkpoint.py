@@ -24,6 +24,7 @@ class Checkpoint:
 
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._config = database, config
+        self._secret = secret_of(database, config)
         self._stores: dict[str, GroupStore] = {}
         self._scope = ScopeStore(database, config)
         self._ids = RecordLog(database, "ids")
@@ -33,12 +34,12 @@ class Checkpoint:
     def restore(self, kinds: Collection[str]) -> tuple[Pipeline, Step]:
         """Return the pipeline as it was last saved, and the work that it had left to do."""
         database, config = self._database, self._config
-        pipeline = Pipeline(config, kinds, secret := secret_of(database, config))
+        pipeline = Pipeline(config, kinds, secret := self._secret)
         pages = self._ids.read(self._ids_saved - config.dedupe.last) if config.dedupe else ()
         saved = saved_groups(database)
         for name, each in saved.items():
             self._store(name).check_schema(each)
-        groups = ((name, self._store(name).load(each, secret)) for name, each in saved.items())
+        groups = ((name, self._store(name).load(each)) for name, each in saved.items())
         return pipeline, pipeline.restore(
             msgspec.convert(database.load_one("counts", "") or {}, Totals),
             (np.column_stack(page.columns) for _, page in pages),
@@ -72,5 +73,5 @@ class Checkpoint:
 
     def _store(self, name: str) -> GroupStore:
         if name not in self._stores:
-            self._stores[name] = GroupStore(self._database, self._config, name)
+            self._stores[name] = GroupStore(self._database, self._config, name, self._secret)
         return self._stores[name]

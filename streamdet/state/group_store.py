@@ -4,6 +4,7 @@ Only records and what cannot be worked out from them are stored. Entity history 
 the records since; the detectors are rebuilt from the window.
 """
 
+import hashlib
 from typing import Any
 
 import msgspec
@@ -12,8 +13,8 @@ from msgspec.structs import replace
 
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError
-from streamdet.core.masking import mask_cards
 from streamdet.core.records import Records
+from streamdet.features.spec import is_like_a_card
 from streamdet.pipeline.group import Group, GroupState, StoredGroup
 from streamdet.state.history_store import HistoryStore, as_json
 from streamdet.state.stored_records import from_pages, to_page
@@ -30,14 +31,16 @@ class FeatureSchema(Struct):
     features: list[tuple[str, dict[str, Any]]]
 
     @classmethod
-    def of(cls, config: Config) -> FeatureSchema:
+    def of(cls, config: Config, secret: bytes) -> FeatureSchema:
         features = [
             (name, msgspec.json.decode(as_json(replace(each, scale=None))))
             for name, each in config.features.items()
         ]
         for _, keys in features:
-            if "where" in keys:  # it may list card numbers
-                keys["where"] = mask_cards(as_json(keys["where"]))
+            if is_like_a_card(where := as_json(keys.get("where"))):  # so that none reaches the disk
+                keys["where"] = hashlib.blake2b(
+                    where.encode(), key=secret, digest_size=16
+                ).hexdigest()
         return cls(bool(config.fields.time), config.window.by, features)
 
 
@@ -58,9 +61,9 @@ def records_of(database: Database, group: str) -> RecordLog:
 class GroupStore:
     """Owns one group's pages and settings."""
 
-    def __init__(self, database: Database, config: Config, name: str) -> None:
-        self._database, self._config, self._name = database, config, name
-        self.schema, self.records = FeatureSchema.of(config), records_of(database, name)
+    def __init__(self, database: Database, config: Config, name: str, secret: bytes) -> None:
+        self._database, self._config, self._name, self._secret = database, config, name, secret
+        self.schema, self.records = FeatureSchema.of(config, secret), records_of(database, name)
         self.history, self._snapshot_at = HistoryStore(database, config, name), 0
         self._detectors = ""  # their states as last saved, which may be long and seldom change
 
@@ -71,13 +74,13 @@ class GroupStore:
                 "them back, or run `streamdet relearn` to compute them from the stored records"
             )
 
-    def load(self, saved: SavedGroup, secret: bytes) -> StoredGroup:
+    def load(self, saved: SavedGroup) -> StoredGroup:
         database, state = self._database, saved.state
         self.check_schema(saved)
         self._snapshot_at = saved.snapshot_at
         start = min(state.window.first, saved.snapshot_at) if state.window else 0
         id_shapes = database.load_one("id_shapes", "") or []
-        records = from_pages(self.records.read(start), self._config, secret, id_shapes)
+        records = from_pages(self.records.read(start), self._config, self._secret, id_shapes)
         if not records or len(records) != state.arrived - start:
             raise DamagedState(f"the window in {database.folder}")
         return StoredGroup(

@@ -51,7 +51,7 @@ def relearn(database: Database, config: Config, fresh: bool) -> Iterator[str]:
         ids.clear()
         yield "the ids that [dedupe] remembers are damaged, and are forgotten"
     stores, scope = (
-        {name: GroupStore(database, config, name) for name in groups},
+        {name: GroupStore(database, config, name, secret_of(database, config)) for name in groups},
         ScopeStore(database, config),
     )
     if fresh:
@@ -172,7 +172,7 @@ class _Relearning:
 
     def _reason_to_recompute(self) -> str:
         try:
-            self._store.load(self._saved, self._secret)
+            self._store.load(self._saved)
             is_damaged = self._store.records.is_damaged()
         except ConfigError:
             return "the features have changed"

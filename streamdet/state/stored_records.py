@@ -53,7 +53,12 @@ def from_pages(
 
     needed = ["time"] if schema.time else []
     needed += [f"number:{field}" for field in schema.numbers if field not in schema.optional]
-    if not {*needed, *(f"text:{field}" for field in schema.keys)} <= set(page.schema.names):
+    selecting = {name for each in config.features.values() for name in each.where}
+    if not {
+        *needed,
+        *(f"text:{field}" for field in schema.texts if field in {*schema.keys, *selecting}),
+        *(f"number:{field}" for field in schema.numbers if field in selecting),
+    } <= set(page.schema.names):
         return None
     columns = {"origin": stored_origins(page["origin"], origins)}
     columns |= {name: page[name] for name in ["position", *needed]}

@@ -116,3 +116,16 @@ def test_alerts_from_2099_use_the_budget_for_one_period_after_stream_time_comes_
         records[number] = (records[number][0], f"new{number}", amount)
     events, _ = run_pipeline(config_with(window=WINDOW, alerts={"budget": "1/h"}), records)
     assert {1002, 2100, 3500} & set(alerted(events)) == {1002, 3500}
+
+
+def test_a_cooldown_that_began_during_the_warm_up_outlasts_it():
+    records = payments(1100, seconds_apart=60)
+    for number, card, amount in [
+        (20, "y", 900.0),
+        (990, "x", 9e3),
+        (995, "x", 9e4),
+        (1005, "x", 9e5),
+    ]:
+        records[number] = (records[number][0], card, amount)
+    config = config_with(window={"length": 1000}, alerts={"cooldown": "6h"})
+    assert alerted(run_pipeline(config, records)[0]) == [990, 20]

@@ -138,8 +138,8 @@ def test_rules_alone_run_in_the_daemon_match_whole_cards_and_store_none(daemon):
         [window]
         warmup = 3
         [[rule]]
-        name = "stolen"
-        when = {{ card = [{VISA}], amount = {{ min = 10 }} }}
+        name = "stolen {VISA}"
+        when = {{ card = ["4111 1111 1111 1111"], amount = {{ min = 10 }} }}
         [[rule]]
         name = "to that card"
         when = {{ seen = 1 }}
@@ -149,12 +149,27 @@ def test_rules_alone_run_in_the_daemon_match_whole_cards_and_store_none(daemon):
     daemon.append("a.csv", f"{text}8,{iso(MARCH)},a,{OTHER_VISA},1\n9,{iso(MARCH)},b,{VISA},1\n")
     assert alerted(daemon.start().until_read(10).events()) == [3, 7, 9]
     assert daemon.metrics()["alerts_total:rule"] == 3
-    assert "stolen: card is" in daemon.get("/parts")[1]
+    assert "stolen ************1111: card is" in daemon.get("/parts")[1]
     told = command("explain", 6, "-c", "c.toml", cwd=daemon.folder).stdout.decode()
-    assert 'no rule alert: "stolen" is not met, as amount is 5; "to that card" is not met' in told
+    assert '1111" is not met, as amount is 5; "to that card" is not met' in told
     assert daemon.stop() == 0
     for path in [daemon.folder / "out.jsonl", *(daemon.folder / "state").rglob("*.*")]:
         assert VISA.encode() not in path.read_bytes()
+    daemon.configure(
+        settings=settings.replace(f'merchant = "{VISA}"', f'merchant = "{OTHER_VISA}"')
+    )
+    assert "other features" in command("run", "--check", "-c", "c.toml", cwd=daemon.folder).stderr
+    daemon.configure(settings=settings.replace("where = { merchant", "where = { status"))
+    assert "stored records lack" in command("relearn", "-c", "c.toml", cwd=daemon.folder).stderr
+
+
+def test_a_value_that_only_a_rule_reads_cannot_hide_its_record(tmp_path):
+    (tmp_path / "p.csv").write_text("id,amount,mcc\na,5,7995\nb,99999,54A1\n")
+    rules = [("bets", "mcc = { min = 7990 }"), ("large", "amount = { min = 1000 }")]
+    settings = "".join(f'[[rule]]\nname = "{name}"\nwhen = {{ {when} }}\n' for name, when in rules)
+    (tmp_path / "c.toml").write_text(settings)
+    events = command("replay", "p.csv", "-c", "c.toml", cwd=tmp_path).events
+    assert [event["rule"] for event in events] == ["bets", "large"]
 
 
 def test_a_rule_needs_no_feature_and_a_reload_adds_one(daemon):

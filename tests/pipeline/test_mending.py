@@ -9,6 +9,7 @@ from support.daemons import SETTINGS, alerts_in
 from support.product import alerted, as_batch, as_csv, command, config_with, payments, run_pipeline
 from support.restarts import KINDS, run_with_restarts
 
+from streamdet.pipeline.pipeline import Pipeline
 from streamdet.state.checkpoint import Checkpoint
 from streamdet.state.folders import open_folder
 
@@ -113,3 +114,15 @@ def test_the_daemon_mends_and_explain_tune_and_relearn_follow(daemon):
     run("tune", "in/a.csv", "--radii", "1", "--write")
     written = tomllib.loads((daemon.folder / "c.toml").read_text())
     assert 30 < written["features"]["amount"]["scale"] < 50
+
+
+def test_the_first_record_that_a_restart_needs_never_goes_back():
+    """Or it would lie in a page that has been deleted."""
+    pipeline, batch, firsts = Pipeline(config_with(**TABLES), KINDS), as_batch(RECORDS), []
+    for start in range(0, 8000, 100):
+        step = pipeline.process(batch.slice(start, start + 100))
+        if start < 3000:
+            pipeline.run_jobs(step)
+        if window := pipeline.groups[""].window:
+            firsts.append(window.state().first)
+    assert firsts == sorted(firsts)

@@ -64,7 +64,7 @@ def _from_pages(config: Config, database: Database, record_id: str) -> Iterator[
     except StreamdetError, OSError:  # without the key, an id is found only as events show it
         secret = NO_SECRET
     for name, saved in saved_groups(database).items():
-        if saved.schema != FeatureSchema.of(config):
+        if saved.schema != FeatureSchema.of(config, secret):
             raise ConfigError(
                 f"the state in {database.folder} was made with other features or groups"
             )
