@@ -2,8 +2,10 @@
 FROM python:3.15-slim
 
 COPY . /src
-# numba knows its sources by their times, which an image keeps only to the second.
-RUN pip install --no-cache-dir "/src[avro]" \
+# LightGBM needs libgomp. numba knows its sources by their times, which an image keeps only to the second.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -r /var/lib/apt/lists \
+    && pip install --no-cache-dir "/src[avro]" \
     && find /usr/local/lib -path "*/streamdet/*.py" -exec touch -d @0 {} + \
     && STREAMDET_CACHE_DIR=/opt/streamdet/kernels python /src/deploy/compile_kernels.py \
     && cp /src/deploy/entrypoint.sh /src/deploy/produce.py /opt/streamdet/ \

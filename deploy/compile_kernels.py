@@ -22,6 +22,7 @@ for count in (1, 2, 3, 5):
         "lof": {},
         "audit": {},
         "dedupe": {},
+        "model": {},
     }
     precompile(parse_config(tables), ALWAYS_EMITTED)
 frame_rows(b'"a"\n', ",", 1, 0, 1, True)

@@ -22,7 +22,8 @@ class AlertBuilder:
     """Words one group's alerts."""
 
     def __init__(self, config: Config, group: str) -> None:
-        self._config, self._digest, self._schema = config, config.digest, config.input_schema
+        # Turning the model on changes no alert's id.
+        self._config, self._schema = config, config.without_model.input_schema
         self._group, self._amount = group if config.window.grouped else None, config.amount
 
     def alerts(
@@ -56,6 +57,7 @@ class AlertBuilder:
             summaries = [f"{lead}; {rest}" for lead, rest in zip(leads, summaries, strict=True)]
         amounts = batch.numbers(self._amount).tolist() if self._amount else [math.nan] * len(batch)
         rules: Sequence[str | None] = findings.rules or [None] * len(batch)
+        digest = config.model_digest if findings.inputs else config.digest
         rows = zip(
             batch.record_ids(config.fields.id),
             np.minimum(findings.scores, INFINITE).tolist(),
@@ -76,10 +78,11 @@ class AlertBuilder:
                 {field: text[field][row] for field in shown},
                 features,
                 origins[row].describe(positions[row]),
-                self._digest,
+                digest,
                 nearest,
                 None if math.isnan(amount) else amount,
                 rule,
+                findings.inputs[row] if findings.inputs else {},
                 self._group,
             )
             for row, (record_id, score, features, nearest, amount, rule) in enumerate(rows)

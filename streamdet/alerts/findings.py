@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdet.core.arrays import Bools, Floats, Ints
-from streamdet.core.events import Alert
+from streamdet.core.events import Alert, Contribution
 from streamdet.core.records import Records
 
 NEAREST_SHOWN = 3
@@ -26,6 +26,7 @@ class Findings(NamedTuple):
     distances: Floats | None = None  # (n, shown)
     squares: Floats | None = None  # the squares of the radii below which each is flagged
     rules: list[str] | None = None
+    inputs: list[dict[str, Contribution]] | None = None  # those that weighed most with the model
 
     def only(self, wanted: Bools) -> Findings:
         def part(column: Any) -> Any:

@@ -25,6 +25,11 @@ def number(value: float) -> str:
     return f"{value:,.2f}" if 0.1 <= abs(value) < 1e15 or not value else f"{value:.3g}"
 
 
+def short_number(value: float) -> str:
+    """A whole number has no decimals, and NaN is empty."""
+    return "" if math.isnan(value) else number(value).removesuffix(".00")
+
+
 def facts_of(candidates: Candidates, names: list[str]) -> list[str]:
     """What each record has under these names. Conditions are never shown: they may list cards."""
     columns = []
@@ -34,9 +39,7 @@ def facts_of(candidates: Candidates, names: list[str]) -> list[str]:
         else:
             numbers = candidates.numbers(name)
             assert numbers is not None
-            shown = [
-                "" if math.isnan(n) else number(n).removesuffix(".00") for n in numbers.tolist()
-            ]
+            shown = list(map(short_number, numbers.tolist()))
         columns.append([f"{name} is {value or 'blank'}" for value in shown])
     return list(map(", ".join, zip(*columns, strict=True)))
 

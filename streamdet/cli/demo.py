@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 lazy import glob
 lazy import tempfile
@@ -17,19 +18,21 @@ lazy from streamdet.cli.terminal import TableSink
 lazy from streamdet.config.endpoints import check_addresses
 lazy from streamdet.config.load import load_config
 lazy from streamdet.config.schema import AuditSettings, Config, Http, State
+lazy from streamdet.core.events import Alert
 lazy from streamdet.daemon.clock import Clock
 lazy from streamdet.daemon.demo_feed import feeding
 lazy from streamdet.daemon.loop import run_daemon
 lazy from streamdet.daemon.signals import Signals
+lazy from streamdet.offline.evaluation.known_fraud import KnownFraud, LabelOptions
 lazy from streamdet.offline.replay import Replay
 lazy from streamdet.pipeline.pipeline import Pipeline
-lazy from streamdet.sinks.direct import deliver
 lazy from streamdet.sinks.spec import SinkConfig
 lazy from streamdet.sources.files.reader import Files
 lazy from streamdet.sources.spec import SourceConfig
-lazy from streamdet.sources.traffic import FRAUDS, card_traffic
+lazy from streamdet.sources.traffic import FRAUDS, card_traffic, case_of, chargebacks
 
-_PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
+_PAYMENTS, _CHARGEBACKS, _CONFIG = "payments.csv", "chargebacks.csv", "streamdet.toml"
+_SHOWN_PER_SHOP = 3
 
 
 @click.command()
@@ -38,7 +41,7 @@ _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
     "--save",
     metavar="FOLDER",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the traffic and its config in this folder.",
+    help="Keep the traffic, its chargebacks and its config in this folder.",
 )
 @click.option("--serve", is_flag=True, help="Play it through the daemon, with the live page.")
 @click.option(
@@ -46,31 +49,52 @@ _PAYMENTS, _CONFIG = "payments.csv", "streamdet.toml"
 )
 def demo(seed: int, save: Path | None, serve: bool, listen: str) -> None:
     """Make up card traffic with planted fraud, and find it."""
-    for name in (_PAYMENTS, _CONFIG):
+    for name in (_PAYMENTS, _CHARGEBACKS, _CONFIG):
         if save and (save / name).exists():
             raise ConfigError(f"{save / name} is already there; remove it, or name another folder")
-    traffic, alerted = card_traffic(seed), set[str]()
+    traffic = card_traffic(seed)
     click.echo(f"Replaying {len(traffic):,} made-up card payments from two weeks.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = save or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        plain = pyarrow.csv.WriteOptions(quoting_style="none")
-        pyarrow.csv.write_csv(traffic, text := pyarrow.BufferOutputStream(), plain)
-        with result_files([folder / _PAYMENTS, folder / _CONFIG], []) as saved:
-            saved[folder / _PAYMENTS].write(text.getvalue())
-            saved[folder / _CONFIG].write(Path(__file__).with_suffix(".toml").read_bytes())
+        contents = {
+            folder / _PAYMENTS: _as_csv(traffic),
+            folder / _CHARGEBACKS: _as_csv(chargebacks(traffic, seed)),
+            folder / _CONFIG: Path(__file__).with_suffix(".toml").read_bytes(),
+        }
+        with result_files(list(contents), []) as saved:
+            for path, data in contents.items():
+                saved[path].write(data)
         config = load_config(folder / _CONFIG)
         if serve:
-            _serve(config, (folder / _PAYMENTS).read_bytes(), Path(scratch), listen)
+            _serve(config, contents[folder / _PAYMENTS], Path(scratch), listen)
             return
-        table, pipeline = TableSink(["alert"], config.fields.entity), Pipeline(config, ["alert"])
-        with Replay(Files([str(folder / _PAYMENTS)], config.input_schema), True, None) as replay:
-            for step in replay.steps(pipeline):
-                deliver(step.events, [table])
-                alerted.update(*(each.records.batch.record_ids("id") for each in step.flagged))
-        table.close()
-    _score(traffic.select(["id", "card", "fraud_kind"]).to_pylist(), alerted)
+        alerts = _replay(config, folder / _PAYMENTS)
+    _score(traffic.select(["id", "card", "shop", "fraud_kind"]).to_pylist(), alerts)
     _suggest_next(save)
+
+
+def _as_csv(table: pyarrow.Table) -> bytes:
+    plain = pyarrow.csv.WriteOptions(quoting_style="none")
+    pyarrow.csv.write_csv(table, text := pyarrow.BufferOutputStream(), plain)
+    return bytes(text.getvalue())
+
+
+def _replay(config: Config, payments: Path) -> list[Alert]:
+    """Show the alerts and return them. Of the model's, the first few for each shop will do."""
+    pipeline, alerts, by_shop = Pipeline(config, ["alert"]), [], Counter[str | None]()
+    with (
+        closing(TableSink(["alert"], config.fields.entity)) as table,
+        Replay(Files([str(payments)], config.input_schema), True, None) as replay,
+    ):
+        for step in replay.steps(pipeline, known=KnownFraud(config, LabelOptions())):
+            for emitted in step.events:
+                if isinstance(alert := emitted.event, Alert):
+                    alerts.append(alert)
+                    by_shop[shop := alert.record["shop"]] += alert.detector == "model"
+                    if alert.detector != "model" or by_shop[shop] <= _SHOWN_PER_SHOP:
+                        table.write([emitted])
+    return alerts
 
 
 def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
@@ -88,21 +112,24 @@ def _serve(config: Config, payments: bytes, scratch: Path, listen: str) -> None:
         run_daemon(live, lambda: live, Signals(), Clock())
 
 
-def _score(payments: list[dict[str, str]], alerted: set[str]) -> None:
-    cases = {
-        (payment["fraud_kind"], payment["card"]) for payment in payments if payment["fraud_kind"]
-    }
-    flagged = [(p["fraud_kind"], p["card"]) for p in payments if p["id"] in alerted]
-    planted, caught = (Counter(kind for kind, _ in some) for some in (cases, cases & {*flagged}))
+def _score(payments: list[dict[str, str]], alerts: list[Alert]) -> None:
+    alerted = {alert.record_id for alert in alerts}
+    by_model = {alert.record_id for alert in alerts if alert.detector == "model"}
+    frauds = [payment for payment in payments if payment["fraud_kind"]]
+    cases = {case_of(payment) for payment in frauds}
+    found = {case_of(payment) for payment in frauds if payment["id"] in alerted}
+    planted, caught = (Counter(kind for kind, _ in some) for some in (cases, found))
     click.echo(f"\n{'planted cases of fraud':<42}caught  missed")
     for kind, description in FRAUDS.items():
         click.echo(f"{description:<42}{caught[kind]:>6}{planted[kind] - caught[kind]:>8}")
-    alarmed, victims = [card for kind, card in flagged if not kind], {card for _, card in cases}
-    honest = sum(not payment["fraud_kind"] for payment in payments)
-    click.echo(f"\nFalse alarms: {len(alarmed)} among {honest:,} honest payments.")
-    if echoes := sum(card in victims for card in alarmed):
-        click.echo(f"{echoes} of them are on cards whose history a fraud has thrown off.")
-    click.echo("Fraud that looks like any other payment is no outlier, so it goes unseen.")
+    honest = {payment["id"] for payment in payments if not payment["fraud_kind"]}
+    click.echo(f"\nFalse alarms: {len(alerted & honest)} among {len(honest):,} honest payments.")
+    at_shops = {payment["id"] for payment in frauds if payment["fraud_kind"] == "shop"}
+    click.echo(
+        f"The shops' fraud is no outlier. Once chargebacks had come, the model caught "
+        f"{len(at_shops & by_model):,} of those\n{len(at_shops):,} payments; the first "
+        f"{_SHOWN_PER_SHOP} at each shop are shown."
+    )
 
 
 def _suggest_next(save: Path | None) -> None:

@@ -62,8 +62,10 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     with closing(iter(history)) as batches:
         columns, _ = profile(batches)
     roles = infer_roles(columns, given.given, whole=False)
-    schema = parse_config(tomllib.loads(default_settings(roles, given.formats))).input_schema
+    schema = parse_config(
+        tomllib.loads(default_settings(roles, given.formats, model=False))
+    ).input_schema
     sample = RawRows({column.name: column.values for column in columns}, np.empty(0, np.int64))
     list(infer_formats([sample], schema, formats := ColumnFormats.of(schema)))
-    settings = default_settings(roles, formats.settings)
+    settings = default_settings(roles, formats.settings, model=False)
     return with_daemon_tables(settings, source | {"password": password and "${KAFKA_PASSWORD}"})

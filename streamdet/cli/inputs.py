@@ -22,6 +22,7 @@ lazy from streamdet.config.load import load_config, parse_config
 lazy from streamdet.config.schema import Config
 lazy from streamdet.config.write import default_settings, with_daemon_tables
 lazy from streamdet.core.batch import InputSchema
+lazy from streamdet.offline.evaluation.known_fraud import KnownFraud, LabelOptions
 lazy from streamdet.sources.files.reader import Files
 lazy from streamdet.sources.infer.profile import Column, profile
 lazy from streamdet.sources.infer.roles import Roles, find_roles
@@ -39,17 +40,34 @@ class Input:
     time_format: str | None
     decimal: str | None
     config_path: Path | None = None
+    _label: str | None = None  # a column that must get no role
 
     @property
     def formats(self) -> dict[str, str]:
         keys = {"time_format": self.time_format, "decimal": self.decimal}
         return {key: value for key, value in keys.items() if value}
 
-    def config(self, *, connecting: bool = False) -> Config:
+    def with_labels(
+        self, labels: LabelOptions, *, connecting: bool = False
+    ) -> tuple[Config, KnownFraud]:
+        """The config to run, and its labels. An inferred config has the model if they are timed."""
+        self._label = labels.column
+        config = self.config(connecting=connecting, model=labels.are_timed)
+        known = KnownFraud(config, labels, self.encoding)
+        if labels.are_timed and not self.config_path and config.model:
+            for name, columns in (("keys", config.model.keys), ("numbers", config.model.numbers)):
+                log.info("%-9s %s", f"{name}:", ", ".join(columns) or "none")
+        elif known.is_fed and not config.model:
+            log.info("the config has no [model], so labels only keep fraud from being a neighbour")
+        return known.config, known
+
+    def config(self, *, connecting: bool = False, model: bool = False) -> Config:
         if not self.config_path:
             if not self.paths:
                 raise ConfigError("name a FILE, or a config with -c")
-            return parse_config(tomllib.loads(default_settings(self.roles, self.formats)))
+            return parse_config(
+                tomllib.loads(default_settings(self.roles, self.formats, model=model))
+            )
         if named := [role for role, column in self.given.items() if column is not None]:
             raise ConfigError(f"--{named[0]} is for a run without -c; set the column in the config")
         config = load_config(self.config_path, connecting=connecting)
@@ -75,15 +93,20 @@ class Input:
         files = Files(self.paths, every_column, encoding, opener=self._opener)
         with self._opener.peeking(), closing(iter(files)) as batches:
             columns, whole = profile(batches)
-        return infer_roles(columns, self.given, whole)
+        label = (self._label or "").casefold()
+        return infer_roles(
+            [c for c in columns if c.is_label or c.name.casefold() != label], self.given, whole
+        )
 
-    def whole_config(self, folder: Path) -> str:
+    def whole_config(self, folder: Path, *, model: bool = False) -> str:
         """Return the config that `init` writes into `folder`, with the formats filled in."""
         files = self.files(self.config())
         with self._opener.peeking(), closing(iter(files)) as batches:
             next((batch for batch in batches if len(batch)), None)
         paths = [glob.escape(os.path.relpath(p, folder)) for p in self.paths if os.path.isfile(p)]
-        settings = default_settings(self.roles, files.formats.settings)
+        settings = default_settings(
+            self.roles, files.formats.settings, model=model or bool(self.roles.label)
+        )
         return with_daemon_tables(settings, {"paths": paths, "encoding": self.encoding})
 
     @cached_property
@@ -105,9 +128,7 @@ def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: b
         elif role in without:
             log.info("%-9s none, so %s; --%s names one", f"{role}:", without[role], role)
     if roles.label:
-        log.info(
-            "%s looks like a label, so it is no feature; --label scores a run by it", roles.label
-        )
+        log.info("%s looks like a label, so it is no feature; see --label", roles.label)
     return roles
 
 

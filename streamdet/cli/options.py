@@ -1,11 +1,14 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce, wraps
 from pathlib import Path
+from typing import Any
 
 import click
 
 lazy from streamdet.config.endpoints import check_encoding
+lazy from streamdet.offline.evaluation.known_fraud import LabelOptions
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 USUAL_CONFIG = "streamdet.toml"
@@ -31,11 +34,35 @@ def out_option(what: str) -> Callable[[Callable[..., None]], Callable[..., None]
 
 
 def label_options(command: Callable[..., None]) -> Callable[..., None]:
-    column = click.option(
-        "--label", metavar="COLUMN", help="Score the run by this column, in which fraud is 1."
-    )
-    ids = click.option("--labels", type=FILE, help="Score the run by this file of fraud ids.")
-    return column(ids(command))
+    """Give a command the options for labels, as one argument, `labels`."""
+
+    @wraps(command)
+    def gather(*arguments: Any, **options: Any) -> None:
+        given = (options.pop(name) for name in ("label", "labels", "label_delay", "label_time"))
+        labels = LabelOptions(*given)
+        command(*arguments, labels=labels, **options)
+
+    decorators = [
+        click.option(
+            "--label", metavar="COLUMN", help="Score the run by this column, in which fraud is 1."
+        ),
+        click.option(
+            "--labels",
+            type=click.Path(True, dir_okay=False, path_type=Path),
+            help="Score the run by this file of ids, with or without verdicts.",
+        ),
+        click.option(
+            "--label-delay",
+            metavar="DURATION",
+            help="Also learn from each fraud, this long after it; such as 7d.",
+        ),
+        click.option(
+            "--label-time",
+            metavar="COLUMN",
+            help="Also learn from --labels, each at the time in this column.",
+        ),
+    ]
+    return reduce(lambda inner, decorate: decorate(inner), reversed(decorators), gather)
 
 
 report_option = click.option("--report", type=FILE, help="Also write a report, as one HTML file.")

@@ -10,6 +10,7 @@ import click
 
 from streamdet.cli.inputs import Input, input_options
 from streamdet.cli.options import (
+    FILE,
     label_options,
     optional_config,
     order_option,
@@ -26,9 +27,12 @@ lazy from streamdet.config.schema import Config
 lazy from streamdet.config.units import rate_of
 lazy from streamdet.core.events import EventType
 lazy from streamdet.offline.evaluation.evaluator import Evaluator, Quality
+lazy from streamdet.offline.evaluation.known_fraud import LabelOptions
 lazy from streamdet.offline.pacing import paced
 lazy from streamdet.offline.replay import Readable, Replay
-lazy from streamdet.offline.score_tables import LIMIT_NOTE, quality_table
+lazy from streamdet.offline.score_file import ScoreFile
+lazy from streamdet.offline.score_tables import LIMIT_NOTE, findings_of, quality_table
+lazy from streamdet.pipeline.counts import LabelSummary
 lazy from streamdet.pipeline.pipeline import Pipeline
 lazy from streamdet.sinks.direct import Configured, JsonLines, Receiver, deliver
 lazy from streamdet.sources.kafka.history import TopicHistory
@@ -48,23 +52,24 @@ lazy from streamdet.web.reports import ReplayReport
     "--events",
     default="alert,reject,audit",
     metavar="TYPES",
-    help="The events to show or write: alert, reject, audit, suppressed, window, drift.",
+    help="Which to show or write: alert, reject, audit, suppressed, window, drift, label, model.",
 )
 @summary_option
 @report_option
+@click.option("--scores", type=FILE, help="Also write every record's scores, as .parquet or .csv.")
 @order_option
 @click.option("--speed", type=float, help="Play at this multiple of real time, not at full speed.")
 @click.option("--sinks", "use_sinks", is_flag=True, help="Also write to the config's sinks.")
 def replay(
     given: Input,
-    label: str | None,
-    labels: Path | None,
+    labels: LabelOptions,
     since: str | None,
     until: str | None,
     out: Path | None,
     events: str,
     summary_path: Path | None,
     report: Path | None,
+    scores: Path | None,
     order: str | None,
     speed: float | None,
     use_sinks: bool,
@@ -75,15 +80,18 @@ def replay(
     Without one, the config's topic is read. A terminal gets a table, and a pipe gets JSON Lines.
     """
     began, kinds = time.monotonic(), _event_types(events)
-    config = given.config(connecting=use_sinks or not given.paths)
-    history = _history(given, config, label, since, until)
+    config, known = given.with_labels(labels, connecting=use_sinks or not given.paths)
+    history = _history(given, config, labels.column, since, until)
     if speed is not None and not speed > 0:
         raise ConfigError("--speed must be above 0")
     if speed and not config.fields.time:
         raise ConfigError("--speed needs fields.time in the config")
-    read, evaluator = [given.config_path, labels, *given.paths], Evaluator(config, label, labels)
+    read, evaluator = [given.config_path, labels.path, *given.paths], Evaluator(config, known)
+    score_file = ScoreFile(config, scores) if scores else None
     entity, timed = config.fields.entity, bool(config.fields.time)
-    with result_files([out, summary_path, report], read, config, to_sinks=use_sinks) as files:
+    with result_files(
+        [out, summary_path, report, scores], read, config, to_sinks=use_sinks
+    ) as files:
         with ExitStack() as stack:
             configured = [
                 Configured(s, rate_of(s), entity, timed) for s in config.sinks if use_sinks
@@ -99,21 +107,36 @@ def replay(
             show = stack.enter_context(progress(to_stdout=not out))
             run = stack.enter_context(Replay(history, given.is_sorted(config, order), show))
             # Only now, so that numba loads while the files are being read.
-            pipeline = Pipeline(config, {"alert", *(kind for sink in sinks for kind in sink.kinds)})
+            wanted = {"alert", *(kind for sink in sinks for kind in sink.kinds)}
+            pipeline = Pipeline(
+                config, {*wanted, "scores"} if scores or known.is_scored else wanted
+            )
             jump = config.window.max_jump_microseconds
-            for step in run.steps(pipeline, paced(run.batches, speed, jump) if speed else None):
+            for step in run.steps(
+                pipeline, paced(run.batches, speed, jump) if speed else None, known=known
+            ):
                 deliver(step.events, sinks)
                 if evaluator.labelled:
                     evaluator.add(step)
+                if score_file:
+                    score_file.add(step)
         summary = pipeline.summary()
         refuse_unusable(summary, pipeline.first_reject)
         summary.quality = evaluator.quality() if evaluator.labelled else None
         if report:
             inputs = given.paths or [str(config.source.topic)]
             files[report].write(reporter.html(inputs, pipeline, summary).encode())
+        if scores and score_file:
+            files[scores].write(score_file.contents())
         if summary_path:
             files[summary_path].write(summary.as_json())
-    print_summary(summary, pipeline.first_reject, began, *_scores(summary.quality))
+    print_summary(
+        summary,
+        pipeline.first_reject,
+        began,
+        *_label_lines(summary.labels),
+        *_scores(summary.quality),
+    )
     if refused := sum(sink.refused for sink in configured):
         raise StreamdetError(f"the sinks refused {refused:,} events, and took the others")
 
@@ -134,7 +157,22 @@ def _history(
 def _scores(quality: Quality | None) -> list[str]:
     if not quality:
         return []
-    return [*aligned(quality_table(quality)), f"{quality.frauds:,} records are fraud. {LIMIT_NOTE}"]
+    note = f"{quality.frauds:,} records are fraud. {LIMIT_NOTE}"
+    return [*aligned(quality_table(quality)), note, *findings_of(quality)]
+
+
+def _label_lines(labels: LabelSummary | None) -> list[str]:
+    if not labels:
+        return []
+    counts = {
+        "matched": labels.matched,
+        "unmatched": labels.unmatched,
+        "rejected": labels.rejected,
+        "known only after the end": labels.waiting,
+    }
+    listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+    fits = f"; the model was fitted {labels.fits:,} times" if labels.fits else ""
+    return [f"labels: {listed}{fits}", *labels.notes]
 
 
 def _event_types(listed: str) -> set[str]:

@@ -17,6 +17,7 @@ from streamdet.core.events import (
     Audit,
     Emitted,
     Event,
+    Label,
     Outlier,
     Reject,
     Suppressed,
@@ -105,6 +106,8 @@ def _reason(event: Event) -> str:
             return f"suppressed: {reason}; {alert.summary}"
         case Reject():
             return f"rejected {event.place}: {event.reason}"
+        case Label():
+            return f"{event.record_id} is labelled {event.verdict}"
         case Window():
             change = f"{len(event.entered):,} entered, {len(event.left):,} left"
             return f"window of {event.size:,}: {event.outliers:,} outliers, {change}"

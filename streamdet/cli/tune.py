@@ -19,8 +19,9 @@ from streamdet.cli.options import (
 from streamdet.cli.outputs import progress, refuse_unusable, result_files
 from streamdet.cli.text import aligned, tell
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-lazy from streamdet.config.write import with_choice
+lazy from streamdet.config.write import with_choice, with_min_score
 lazy from streamdet.offline.evaluation.evaluator import Evaluator
+lazy from streamdet.offline.evaluation.known_fraud import LabelOptions
 lazy from streamdet.offline.replay import Replay
 lazy from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
 lazy from streamdet.offline.tune import Tuned
@@ -34,18 +35,21 @@ _MAX_RADII = 200
 @optional_config
 @input_options
 @label_options
-@click.option("--budget", metavar="ALERTS", help="Choose the radius for so many alerts a day.")
+@click.option(
+    "--budget",
+    metavar="ALERTS",
+    help="Choose the radius, and the model's min_score, for so many alerts a day each.",
+)
 @click.option(
     "--radii", metavar="A,B,C", help="The radii to try. [default: 20 around the config's]"
 )
-@click.option("--write", is_flag=True, help="Save --budget's radius and the scales in the config.")
+@click.option("--write", is_flag=True, help="Save --budget's choices and the scales in the config.")
 @click.option("--out", type=FILE, help="Also write the table to this file as JSON Lines.")
 @report_option
 @order_option
 def tune(
     given: Input,
-    label: str | None,
-    labels: Path | None,
+    labels: LabelOptions,
     budget: str | None,
     radii: str | None,
     write: bool,
@@ -53,7 +57,7 @@ def tune(
     report: Path | None,
     order: str | None,
 ) -> None:
-    """Show the distance alerts that each of many radii gives."""
+    """Show the alerts that each of many radii gives, and with labels each min_score."""
     began, per_day, listed = time.monotonic(), _per_day(budget), _radii(radii)
     target = given.config_path or Path(USUAL_CONFIG)
     if not given.paths:
@@ -62,33 +66,45 @@ def tune(
         raise ConfigError(f"{target} is already there; add -c {target} to change it")
     if write and per_day is None and len(listed) != 1:
         raise ConfigError("--write needs a choice: a --budget, or one radius in --radii")
-    config = given.config()
+    config, known = given.with_labels(labels)
     if per_day is not None and not config.fields.time:
         raise ConfigError("--budget is per day, so it needs the records' time")
     if write:
-        text = target.read_text("utf-8-sig") if given.config_path else given.whole_config(Path())
-    evaluator, ordered = Evaluator(config, label, labels), given.is_sorted(config, order)
-    read = [None if write else given.config_path, labels, *given.paths]
+        text = (
+            target.read_text("utf-8-sig")
+            if given.config_path
+            else given.whole_config(Path(), model=bool(config.model))
+        )
+    evaluator, ordered = Evaluator(config, known), given.is_sorted(config, order)
+    read = [None if write else given.config_path, labels.path, *given.paths]
     with result_files([out, report, target if write else None], read, config) as files:
         with progress(to_stdout=False) as show:
-            replay = Replay(given.files(config, label), ordered, show)
+            replay = Replay(given.files(config, labels.column), ordered, show)
             tuned = run_trials(config, replay, evaluator, listed, per_day)
         refuse_unusable(tuned.pipeline.counts, tuned.pipeline.first_reject)
-        if not tuned.trials:
-            raise StreamdetError("no row could be used")
+        notes = summary.notes if (summary := tuned.pipeline.summary().labels) else []
+        if not tuned.trials and not tuned.score_trials:
+            raise StreamdetError("; ".join(notes) or "no row could be used")
         if out:
-            files[out].write(msgspec.json.Encoder().encode_lines(tuned.trials))
+            files[out].write(
+                msgspec.json.Encoder().encode_lines([*tuned.trials, *tuned.score_trials])
+            )
         if report:
             files[report].write(
-                tune_report(given.paths, tuned.pipeline.counts, tuned.trials).encode()
+                tune_report(
+                    given.paths, tuned.pipeline.counts, tuned.trials, tuned.score_trials
+                ).encode()
             )
         if write:
             text, choice = _with_choice(text, tuned)
             files[target].write(text.encode())
-    click.echo("\n".join(aligned(trial_table(tuned.trials))))
+    tables = (trial_table(trials) for trials in (tuned.trials, tuned.score_trials) if trials)
+    click.echo("\n\n".join("\n".join(aligned(table)) for table in tables))
     if evaluator.labelled:
         click.echo(LIMIT_NOTE)
     _sum_up(tuned, evaluator.days, began)
+    for note in notes:
+        tell(note)
     if write:
         tell(f"Wrote {choice} to {target}.")
 
@@ -119,14 +135,19 @@ def _sum_up(tuned: Tuned, days: float | None, began: float) -> None:
     for name, alerts in tuned.other_alerts.items():
         rate = f", or {alerts / days:,.1f} a day" if days else ""
         tell(f"whatever the radius, [{name}] adds {alerts:,} alerts{rate}")
-    if tuned.trials[0].chosen and len(tuned.trials) > 1:
+    if len(tuned.trials) > 1 and tuned.trials[0].chosen:
         tell("even the smallest radius keeps to the budget; --radii tries others")
 
 
 def _with_choice(text: str, tuned: Tuned) -> tuple[str, str]:
     """The config's new text, and what has changed in it."""
-    trial = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0])
-    # One set of scales would not suit all groups; each learns its own again, to the same values.
-    scales = {} if tuned.pipeline.config.window.grouped else tuned.scales
-    what = "and the scales that it holds for" if scales else "for each group's own scales"
-    return with_choice(text, trial.radius, scales), f"radius {trial.radius:g} {what}"
+    changes = []
+    if tuned.trials:
+        radius = next((trial for trial in tuned.trials if trial.chosen), tuned.trials[0]).radius
+        # One set of scales would not suit all groups; each learns the same ones again.
+        scales = {} if tuned.pipeline.config.window.grouped else tuned.scales
+        what = "and the scales that it holds for" if scales else "for each group's own scales"
+        text, changes = with_choice(text, radius, scales), [f"radius {radius:g} {what}"]
+    if least := next((trial.min_score for trial in tuned.score_trials if trial.chosen), None):
+        text, changes = with_min_score(text, least), [f"min_score {least:g}", *changes]
+    return text, ", ".join(changes) or "nothing new"

@@ -5,6 +5,7 @@ import os
 import re
 from fnmatch import fnmatch
 from ipaddress import ip_address
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from streamdet.config.units import rate_of
 from streamdet.core.errors import ConfigError, quote
 from streamdet.core.kafka import Connection
 from streamdet.sinks.spec import SinkConfig
+from streamdet.sources.spec import SourceConfig
 
 Endpoint = TypeVar("Endpoint", bound=Connection)
 _TARGET_KEYS = {"file": "path", "kafka": "topic", "webhook": "url"}
@@ -39,17 +41,17 @@ def with_endpoints(config: Config, folder: Path) -> Config:
         else located(sink, "path")
         for sink in config.sinks
     )
+    if labels := config.labels:
+        labels = located(labels) if labels.bootstrap_servers else replace(labels, **cluster)
+        labels = replace(labels, paths=patterns(labels.paths))
+        _check_source("labels", labels.source)
     state = replace(
         config.state,
         dir=str(folder / config.state.dir),
         prime=patterns(config.state.prime),
         key_file=config.state.key_file and str(folder / config.state.key_file),
     )
-    check_encoding("source.encoding", source.encoding)
-    if source.paths and source.topic:
-        raise ConfigError("[source] has paths and a topic; choose one")
-    if source.topic and not source.bootstrap_servers:
-        raise ConfigError("source.topic needs source.bootstrap_servers")
+    _check_source("source", source)
     by_partition = config.window.scope == "partition"
     if source.shard and not by_partition:
         raise ConfigError('source.shard needs window.scope = "partition"')
@@ -59,7 +61,15 @@ def with_endpoints(config: Config, folder: Path) -> Config:
         _check_sink(sink)
     if len({sink.identity for sink in sinks}) < len(sinks):
         raise ConfigError("two sinks write to one place; list all its events in one of them")
-    return replace(config, source=source, sinks=sinks, state=state)
+    return replace(config, source=source, labels=labels, sinks=sinks, state=state)
+
+
+def _check_source(table: str, source: SourceConfig) -> None:
+    check_encoding(f"{table}.encoding", source.encoding)
+    if source.paths and source.topic:
+        raise ConfigError(f"[{table}] has paths and a topic; choose one")
+    if source.topic and not source.bootstrap_servers:
+        raise ConfigError(f"{table}.topic needs {table}.bootstrap_servers")
 
 
 def _check_sink(sink: SinkConfig) -> None:
@@ -81,7 +91,10 @@ def check_addresses(config: Config) -> None:
             f"http.listen is {http.listen}, where others could see the live page; set http.token, "
             "or http.page = false"
         )
-    for url in filter(None, [source.schema_registry, *(sink.url for sink in config.sinks)]):
+    for url in filter(
+        None,
+        [*(each.schema_registry for each in config.sources), *(sink.url for sink in config.sinks)],
+    ):
         try:
             valid = (
                 (parts := urlsplit(url)).scheme in ("http", "https")
@@ -92,13 +105,13 @@ def check_addresses(config: Config) -> None:
             valid = False
         if not valid:  # not quoted, since it may hold a secret
             raise ConfigError("a URL must have the form http://host/... or https://host/...")
-    for endpoint in (source, *config.sinks):
+    for endpoint in (*config.sources, *config.sinks):
         if bool(endpoint.username) != bool(endpoint.password):
             raise ConfigError("username and password go together")
         for path in endpoint.tls_files:
             if not os.path.isfile(path):
                 raise ConfigError(f"there is no file {path}")
-    for sink in config.sinks:
+    for sink, source in product(config.sinks, config.sources):
         followed = sink.path and any(matches_glob(sink.path, pattern) for pattern in source.paths)
         same_topic = (sink.topic, sink.bootstrap_servers) == (
             source.topic,

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
 from streamdet.config.conditions import check_conditions
 from streamdet.config.endpoints import check_addresses, with_endpoints
@@ -18,6 +19,7 @@ from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, quote, suggest
 from streamdet.core.masking import mask_cards
 from streamdet.features.spec import value_text
+from streamdet.sources.spec import LabelsConfig
 
 _MAX_BYTES = 1 << 20
 _TOML_WORDS = {"object": "table", "str": "text", "int": "whole number", "float": "number"}
@@ -50,7 +52,10 @@ def parse_config(tables: dict[str, Any], folder: Path = Path(), connecting: bool
         config = msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
         raise ConfigError(_in_toml_words(str(error))) from None
+    if config.model and not config.labels:
+        config = replace(config, labels=LabelsConfig())
     config = with_endpoints(with_features(config), folder)
+    _check_learning(config)
     check_conditions(config)
     _check_control(config)
     _check_window(config)
@@ -129,6 +134,19 @@ def _check_control(config: Config) -> None:
             raise ConfigError("mute.until is in stream time, so it needs fields.time")
 
 
+def _check_learning(config: Config) -> None:
+    fields, labels, model = config.fields, config.labels, config.model
+    if labels and config.horizon and labels.time and not fields.time:
+        raise ConfigError("labels.time is held against the records' time, so it needs fields.time")
+    if model and model.refit_microseconds and not (fields.time and config.amount):
+        raise ConfigError("[model] needs fields.time and fields.amount")
+    for name in (*model.keys, *model.numbers) if model else ():
+        if name.casefold() in {each.casefold() for each in (fields.id, fields.time) if each}:
+            raise ConfigError(
+                f"[model] lists {quote(name)}, but an id or a time teaches it nothing"
+            )
+
+
 def _check_window(config: Config) -> None:
     window, distance = config.window, config.distance
     durations = {
@@ -141,8 +159,8 @@ def _check_window(config: Config) -> None:
     for key, is_duration in durations.items():
         if is_duration and not config.fields.time:
             raise ConfigError(f"{key} is a duration, so fields.time must name the records' time")
-    if not distance and not config.lof and not config.rules:
-        raise ConfigError("no detector would run; add [distance], [lof] or a [[rule]]")
+    if not distance and not (config.lof or config.rules or config.model):
+        raise ConfigError("no detector would run; add [distance], [lof], [model] or a [[rule]]")
     if config.audit and config.audit.memory_bytes and not distance:
         raise ConfigError("[audit] checks the distance detector, so it needs [distance]")
     if distance and distance.min_neighbors is None and distance.fraction is None:

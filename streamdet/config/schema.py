@@ -26,7 +26,7 @@ from streamdet.features.spec import (
 )
 from streamdet.sinks.spec import SinkConfig
 from streamdet.sinks.storm import Rate
-from streamdet.sources.spec import SourceConfig, parse_time
+from streamdet.sources.spec import LabelsConfig, SourceConfig, parse_time
 
 Count = Annotated[int, Meta(ge=1, le=MAX_RECORDS)]
 _USUAL_WARMUP = 10_000
@@ -140,6 +140,17 @@ class Rule(Table, frozen=True):
     when: ConditionTable
 
 
+class Model(Table, frozen=True):
+    keys: Annotated[tuple[str, ...], Meta(max_length=16)] = ()
+    numbers: Annotated[tuple[str, ...], Meta(max_length=200)] = ()
+    refit: str = "1d"
+    min_score: Annotated[float, Meta(gt=0, le=1)] = 0.5
+
+    @property
+    def refit_microseconds(self) -> int:
+        return parse_span("model.refit", self.refit).microseconds
+
+
 class Dedupe(Table, frozen=True):
     last: Annotated[int, Meta(ge=1, le=100_000_000)] = 1_000_000
 
@@ -179,7 +190,7 @@ class State(Table, frozen=True):
     dir: str = "state"
     key_file: str | None = None
     prime: tuple[str, ...] = ()
-    retain_records: Annotated[int, Meta(ge=0)] = 1_000_000
+    retain_records: Annotated[int, Meta(ge=0)] | None = None
     retain_events: Annotated[int, Meta(ge=0)] = 100_000
     max_backlog: Count = 1_000_000
 
@@ -195,6 +206,8 @@ class Config(Table, frozen=True, dict=True):
     distance: Distance | None = None
     lof: Lof | None = None
     rules: Annotated[tuple[Rule, ...], Meta(max_length=_MAX_RULES)] = field(default=(), name="rule")
+    model: Model | None = None
+    labels: LabelsConfig | None = None
     audit: AuditSettings | None = None
     source: SourceConfig = SourceConfig()
     fields: Fields = Fields()
@@ -214,9 +227,29 @@ class Config(Table, frozen=True, dict=True):
         return self.distance.delay_span if self.distance else Span()
 
     @property
+    def retain_records(self) -> int:
+        usual = 10_000_000 if self.labels else 1_000_000
+        return usual if self.state.retain_records is None else self.state.retain_records
+
+    @property
+    def horizon(self) -> int:
+        """How long a record can be labelled, in microseconds."""
+        return parse_span("labels.horizon", (self.labels or LabelsConfig()).horizon).microseconds
+
+    @property
+    def model_keys(self) -> tuple[str, ...]:
+        """The fields whose habits and record of fraud the model is given. The entity is first."""
+        return _names([self.fields.entity, *self.model.keys]) if self.model else ()
+
+    @property
     def holds_back(self) -> bool:
         """Whether any alert may be suppressed."""
         return bool(self.alerts.cooldown or self.alerts.budget or self.mutes)
+
+    @property
+    def sources(self) -> list[SourceConfig]:
+        """That of the records, and any of labels."""
+        return [self.source, *([self.labels.source] if self.labels else [])]
 
     @property
     def sink_names(self) -> list[str]:
@@ -310,7 +343,9 @@ class Config(Table, frozen=True, dict=True):
             for name, condition in self._masked_conditions
             if name in texts and any(map(is_like_a_card, condition.listed))
         )
-        return _names([*self.history_fields, self.fields.entity, self.fields.id, *cards])
+        return _names(
+            [*self.history_fields, self.fields.entity, self.fields.id, *cards, *self.model_keys]
+        )
 
     @property
     def _number_fields(self) -> tuple[str, ...]:
@@ -318,7 +353,15 @@ class Config(Table, frozen=True, dict=True):
         features = self.features.values()
         places = (name for feature in features for name in feature.speed or ())
         bounded = (name for name, condition in self._field_conditions if condition.needs_number)
-        return _names([*(each.number for each in features), *places, *bounded, self.amount])
+        return _names(
+            [
+                *(each.number for each in features),
+                *places,
+                *bounded,
+                self.amount,
+                *(self.model.numbers if self.model else ()),
+            ]
+        )
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -330,7 +373,9 @@ class Config(Table, frozen=True, dict=True):
             if condition.has_list
             and not (name in numbers and all(map(is_number, condition.listed)))
         )
-        return _names([*self.fields.shown, *self.history_fields, self.window.by, *listed])
+        return _names(
+            [*self.fields.shown, *self.history_fields, self.window.by, *listed, *self.model_keys]
+        )
 
     @cached_property
     def input_schema(self) -> InputSchema:
@@ -365,7 +410,19 @@ class Config(Table, frozen=True, dict=True):
             self.dedupe,
             *self.rules,
         ]
-        return hashlib.blake2b(msgspec.json.encode(deciding), digest_size=4).hexdigest()
+        return _digest(deciding)
+
+    @cached_property
+    def model_digest(self) -> str:
+        return _digest([self.digest, self.model, self.horizon])
+
+    @cached_property
+    def without_model(self) -> Config:
+        return msgspec.structs.replace(self, model=None)
+
+
+def _digest(settings: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(settings), digest_size=4).hexdigest()
 
 
 def _names(names: Iterable[str | None]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 lazy import tomlkit
 
+from streamdet.sources.infer.model_inputs import ModelInputs
 from streamdet.sources.infer.roles import Choice, Roles
 
 _WINDOW = 10_000
@@ -17,12 +18,19 @@ path = "alerts.jsonl"
 [state]
 dir = "state"
 
+# [labels]               # chargebacks and verdicts, each with a record's id
+# paths = ["chargebacks/*.csv"]
+# time = "reported_at"
+
 # [audit]                # check the live verdicts against a batch algorithm now and then
 """
 
 
-def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
-    """Return the TOML for these columns. `formats` has more keys for `[fields]`."""
+def default_settings(roles: Roles, formats: Mapping[str, str], *, model: bool) -> str:
+    """Return the TOML for these columns. `formats` has more keys for `[fields]`.
+
+    Without `model`, its table is there as a comment.
+    """
     amount = f"field = {_toml(roles.amount.column)}, abs = true"
     lines = [
         "[fields]",
@@ -36,6 +44,7 @@ def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
         f"amount = {{ {amount} }}",
         roles.entity and f'versus_card = {{ {amount}, ratio_to = "mean" }}',
         roles.entity and roles.time and '# burst = { count = "10m" }',
+        roles.model and _model_table(roles.model, "" if model else "# "),
         "\n[window]",
         _line("length", _WINDOW, 'records, or a duration such as "24h"'),
         _line("slide", _WINDOW // 10),
@@ -54,6 +63,17 @@ def default_settings(roles: Roles, formats: Mapping[str, str]) -> str:
     return "".join(f"{line}\n" for line in lines if line)
 
 
+def _model_table(inputs: ModelInputs, margin: str) -> str:
+    lines = [
+        "[model]                  # learns from [labels], or from `replay --label-delay`",
+        _line("keys", inputs.keys, "whose habits and record of fraud matter, beside the entity's"),
+        _line("numbers", inputs.numbers),
+        _line("refit", inputs.refit),
+        _line("min_score", 0.5, "the chance of fraud from which it alerts"),
+    ]
+    return "".join(f"\n{margin}{line}" for line in lines)
+
+
 def with_daemon_tables(settings: str, source: Mapping[str, Any]) -> str:
     """Add a source, a sink and a state folder to settings, so that `run` can use them."""
     keys = (_line(key, value) for key, value in source.items() if value)
@@ -66,6 +86,12 @@ def with_choice(text: str, radius: float, scales: Mapping[str, float]) -> str:
     for name, scale in scales.items():
         if name in document["features"]:  # a time of day has its scale already
             document["features"][name]["scale"] = scale
+    return tomlkit.dumps(document)
+
+
+def with_min_score(text: str, min_score: float) -> str:
+    document: Any = tomlkit.parse(text)
+    document["model"]["min_score"] = min_score
     return tomlkit.dumps(document)
 
 

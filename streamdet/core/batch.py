@@ -30,6 +30,7 @@ class InputSchema:
     dispensable: tuple[str, ...] = ()  # the texts that a file need not have
     id: str | None = None  # the text that rejected rows are known by
     extras: tuple[str, ...] = ()  # read as `others` are; for labels
+    heading: str | None = None  # for a list that may have no header: what one of its cells matches
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
     mask: bool = True  # reject a row that has a card number in a numeric field
@@ -151,6 +152,21 @@ class Batch:
             given or self.origins[origin].record_id(position)
             for given, origin, position in zip(ids, origins, positions, strict=True)
         ]
+
+    def record_id_column(self, id_field: str | None) -> pa.StringArray:
+        """As `record_ids`, for many records."""
+        ids = pa.nulls(len(self), pa.string())
+        if id_field:
+            ids = pc.utf8_slice_codeunits(
+                pc.utf8_trim_whitespace(self.texts(id_field)), 0, _MAX_TEXT_LENGTH
+            )
+            if not ids.null_count and pc.min(pc.binary_length(ids)).as_py():
+                return ids
+        coded = self.columns["origin"].dictionary_encode()
+        names = pa.array([self.origins[n].name for n in coded.dictionary.to_pylist()], pa.string())
+        positions = self.columns["position"].cast(pa.string())
+        places = pc.binary_join_element_wise(names.take(coded.indices), positions, ":")
+        return pc.if_else(pc.not_equal(ids, "").fill_null(False), ids, places)
 
     def partitions(self) -> Ints:
         """Each record's Kafka partition, or 0 for a file's."""

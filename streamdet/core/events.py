@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from streamdet.core.batch import Batch
 
-EventType = Literal["alert", "suppressed", "window", "reject", "drift", "audit", "dead_letter"]
+EventType = Literal[
+    "alert", "suppressed", "window", "reject", "drift", "audit", "dead_letter", "label", "model"
+]
 INFINITE = 1e308  # JSON has no infinity
 
 Position = dict[str, str | int]
@@ -23,6 +25,11 @@ class Neighbour(Struct, gc=False):
     distance: float
 
 
+class Contribution(Struct, gc=False):
+    value: float | None  # None if it was missing, or is a category
+    weight: float  # what it added to the log of the odds
+
+
 class Alert(Struct, tag="alert", gc=False, omit_defaults=True):
     id: str
     detector: str
@@ -37,6 +44,7 @@ class Alert(Struct, tag="alert", gc=False, omit_defaults=True):
     nearest: list[Neighbour] = []
     amount: float | None = None
     rule: str | None = None
+    inputs: dict[str, Contribution] = {}
     group: str | None = None
 
 
@@ -107,6 +115,24 @@ class Audit(Struct, tag="audit", gc=False, omit_defaults=True):
     group: str | None = None
 
 
+class Label(Struct, tag="label", gc=False, omit_defaults=True):
+    record_id: str
+    verdict: str
+    time: str | None
+    standing: str  # the record's verdict now, which a later label may have given
+    group: str | None = None
+
+
+class ModelFitted(Struct, tag="model", gc=False, omit_defaults=True):
+    time: str
+    frauds: int
+    records: int
+    reported: float  # the share of fraud that is thought to get a label
+    inputs: dict[str, float]  # those that matter most, with their shares of the gain
+    summary: str
+    partition: str | None = None
+
+
 class Outlier(Struct, tag="outlier", gc=False, kw_only=True, omit_defaults=True):
     """A result of `scan`."""
 
@@ -128,7 +154,9 @@ class Storm(Struct, tag="storm", gc=False):
     alerts: list[Alert] = []  # those with the highest scores, highest first
 
 
-Event = Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Storm
+Event = (
+    Alert | Suppressed | Window | Reject | DeadLetter | Drift | Audit | Label | ModelFitted | Storm
+)
 
 
 class Emitted(NamedTuple):

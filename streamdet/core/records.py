@@ -1,7 +1,7 @@
 """A group's records once they have a number, a stream time and features."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -98,5 +98,23 @@ class RecentRecords:
         shares = zip(self._parts, (numbers[low:high] for low, high in cuts), strict=True)
         return Records.join([part.take(own) for part, own in shares if len(own)])
 
+    def number_at(self, sequence: int) -> int | None:
+        """The number of the record with this place in the folder's order, if it is held."""
+        after = bisect_right(self._parts, sequence, key=lambda part: part.batch.sequence()[0])
+        if not after:
+            return None
+        part = self._parts[after - 1]
+        rows = np.flatnonzero(part.batch.sequence() == sequence)
+        return part.first + int(rows[0]) if len(rows) else None
+
     def ids(self, numbers: Ints, id_field: str | None) -> list[str]:
         return self.take(numbers).batch.record_ids(id_field) if len(numbers) else []
+
+
+def runs_of(times: Ints, before: int | None) -> Iterator[tuple[slice, int | None]]:
+    """Cut stream times where they go back. Each run has the time that it came back from, if any."""
+    start, earlier = 0, before if before is not None and times[0] < before else None
+    for end in (np.flatnonzero(times[1:] < times[:-1]) + 1).tolist():
+        yield slice(start, end), earlier
+        start, earlier = end, int(times[end - 1])
+    yield slice(start, len(times)), earlier

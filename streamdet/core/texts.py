@@ -1,9 +1,12 @@
-"""Hands an Arrow column of text to a kernel."""
+"""Hands an Arrow column of text to a kernel, or to a spreadsheet."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bytes, Int32s
+
+FORMULA = "^ *[-=+@\t\r\n\uff1d\uff0b\uff0d\uff20]"
 
 
 def text_buffers(texts: pa.Array) -> tuple[Bytes, Int32s]:
@@ -14,3 +17,8 @@ def text_buffers(texts: pa.Array) -> tuple[Bytes, Int32s]:
     # Arrow's buffers may or may not be writable, and numba would compile for each.
     bounds.flags.writeable = characters.flags.writeable = False
     return characters, bounds
+
+
+def as_cells(texts: pa.Array) -> pa.Array:
+    """Put an apostrophe before each text that a spreadsheet would take for a formula."""
+    return pc.replace_substring_regex(texts, FORMULA, r"'\0")

@@ -22,6 +22,7 @@ from streamdet.sinks.factory import open_sink
 from streamdet.sources.files.listing import fixed_folder, folder_problem
 from streamdet.sources.files.reader import Files
 from streamdet.storage.database import StateInUse
+lazy from streamdet.daemon.label_feed import LabelFeed
 
 _TIMEOUT_SECONDS, _QUIET_SECONDS = 12, 1.5
 
@@ -47,6 +48,8 @@ def check(config: Config) -> Iterator[str]:
     except StateInUse:
         yield "state: in use by a running streamdet, so neither it nor the port was checked"
     yield f"source: {_check_source(config, positions)}"
+    if config.labels and (config.labels.paths or config.labels.topic):
+        yield f"labels: {_check_labels(config)}"
     for sink in config.sinks:
         try:
             with closing(open_sink(sink)) as opened:
@@ -54,6 +57,22 @@ def check(config: Config) -> Iterator[str]:
         except (SendError, OSError) as error:
             raise StreamdetError(f"the {sink.type} sink cannot be written: {error}") from None
         yield f"{sink.type} sink: ok"
+
+
+def _check_labels(config: Config) -> str:
+    with closing(LabelFeed(config, {})) as feed:
+        first = next((labels for labels, _ in feed.backlog() if labels), None)
+        if feed.health.problems:
+            raise StreamdetError(
+                f"the labels cannot be read: {'; '.join(feed.health.problems.values())}"
+            )
+    if not first:
+        return "ok, none yet"
+    if first.rejects and not len(first.ids):
+        raise StreamdetError(f"none of the first labels can be read: {first.rejects[0].reason}")
+    return (
+        f"ok, {len(first.ids):,} of the first {len(first.ids) + len(first.rejects):,} can be read"
+    )
 
 
 def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:

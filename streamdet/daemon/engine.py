@@ -1,12 +1,14 @@
 """The pipeline and its state on disk, which move together one transaction at a time."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
-from streamdet.core.events import DeadLetter, Drift, Emitted, event_type, rejects_of
+from streamdet.core.events import DeadLetter, Drift, Emitted, ModelFitted, event_type, rejects_of
+from streamdet.core.labels import Labels
 from streamdet.core.masking import mask_unparsed
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.inputs import history_batches
@@ -19,8 +21,9 @@ from streamdet.sources.live import Polled
 from streamdet.state.checkpoint import Checkpoint
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal, entries_of
+lazy from streamdet.pipeline.learning_stats import learning_stats
 
-ALWAYS_EMITTED = ("alert", "window", "drift")  # the metrics need these
+ALWAYS_EMITTED = ("alert", "window", "drift", "model")  # the metrics need these
 _ALWAYS_JOURNALLED = ("alert", "suppressed")  # `explain` needs these
 _MAX_DEAD_LETTER_BYTES = 500_000  # in base64 it still fits a Kafka message
 
@@ -30,17 +33,21 @@ log = logging.getLogger(__name__)
 class Engine:
     """Owns one state folder's pipeline, checkpoint, journal and jobs.
 
-    Other threads may read `counts`, `stats`, `spanning_entities` and `committed_at`.
+    Other threads may read `counts`, `stats`, `learning`, `spanning_entities` and `committed_at`.
     """
 
-    def __init__(self, config: Config, database: Database, clock: Clock) -> None:
+    def __init__(self, config: Config, database: Database, clock: Clock, scope: str) -> None:
+        """`scope` is the folder's partition, or "" for a whole stream."""
+        self.scope = scope
         self.config, self.database, self._clock = config, database, clock
         self._checkpoint, self._journal = Checkpoint(database, config), Journal(database)
         self._journalled = {*_ALWAYS_JOURNALLED, *(k for sink in config.sinks for k in sink.events)}
         self.journal_end = self._journal.end()
         self.jobs = JobRunner(str(database.folder))
         self.stats: dict[str, GroupStats] = {}
-        self.pipeline, restored = self._checkpoint.restore(ALWAYS_EMITTED)
+        self.pipeline, restored = self._checkpoint.restore(
+            {*ALWAYS_EMITTED, *self._journalled}, scope
+        )
         self._uncommitted = Step()
         if restored.events or restored.held or restored.records:
             self._uncommitted = replace(restored, jobs=[], notices=[])
@@ -54,7 +61,7 @@ class Engine:
     def prime(self) -> None:
         """Load `state.prime` into a new folder, in one transaction so that a crash leaves none."""
         pipeline = self.pipeline
-        if not self.config.state.prime or self.database.load("counts"):
+        if not self.config.state.prime or pipeline.groups or pipeline.counts.read:
             return
 
         def steps() -> Iterator[Step]:
@@ -68,13 +75,21 @@ class Engine:
                 self._after_commit(Step(notices=step.notices, groups=step.groups))
         log.info("primed with %s records", f"{sum(g.accepted for g in self.stats.values()):,}")
 
-    def commit(self, polled: Polled, delivered: int) -> Step:
-        """Judge a batch. Its records, positions and events reach the disk together or not at all.
+    def commit(
+        self,
+        polled: Polled,
+        delivered: int,
+        labelled: tuple[Labels | None, Mapping[str, Any]] = (None, {}),
+    ) -> Step:
+        """Take in a batch, or labels and their positions. All reaches the disk, or nothing does.
 
         Every sink has had the journal's events up to number `delivered`.
         """
         fields, pipeline = self.config.fields, self.pipeline
         step, self._uncommitted = self._uncommitted, Step()
+        labels, label_positions = labelled
+        if labels:
+            step.extend(pipeline.label(labels))
         if polled.batch is not None:
             step.extend(pipeline.process(polled.batch))
             if "dead_letter" in self._journalled:
@@ -89,6 +104,7 @@ class Engine:
         with self.database.transaction():
             self._checkpoint.save(pipeline, step)
             self.database.save("position", polled.positions)
+            self.database.save("label_position", label_positions)
             if wanted:
                 now = None if fields.time else self._clock.now()
                 self._journal.append(entries_of(wanted, fields.entity, now))
@@ -108,6 +124,9 @@ class Engine:
         for _, _, event, _ in step.events:
             if isinstance(event, Drift) and not event.factor:  # a mend has its notice
                 log.warning("%s%s", f"{event.group}: " if event.group else "", event.summary)
+            elif isinstance(event, ModelFitted):
+                log.info("%s", event.summary)
+        self.learning = learning_stats(self.pipeline.scopes.values()) if self.config.labels else []
         self.stats |= {name: stats_of(self.pipeline.groups[name]) for name in step.groups}
         self.spanning_entities = sum(
             len(each.spanning.history) for each in self.pipeline.scopes.values()

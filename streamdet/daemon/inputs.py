@@ -4,20 +4,21 @@ import glob
 import logging
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 from streamdet.config.schema import Config
-from streamdet.core.batch import Batch
+from streamdet.core.batch import Batch, InputSchema
 from streamdet.core.errors import ConfigError
 from streamdet.sources.files.ordering import TimeOrder
 from streamdet.sources.files.reader import Files
 from streamdet.sources.live import LiveSource
+from streamdet.sources.spec import SourceConfig
 lazy from streamdet.sources.files.follow import FileSource
 lazy from streamdet.sources.kafka.source import KafkaSource
 lazy from streamdet.sources.kafka.watch import TopicWatch
 
-_WATCH_SECONDS = 1
+_WATCH_SECONDS, _LOOK_SECONDS = 1, 0.02
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +29,25 @@ def check_source(config: Config) -> None:
         raise ConfigError(
             "`run` needs a [source] with paths, or with bootstrap_servers and a topic"
         )
-    if source.paths and "a\n".encode(source.encoding).removeprefix(b"\xef\xbb\xbf") != b"a\n":
-        raise ConfigError(f"files in {source.encoding} cannot be followed; write them as UTF-8")
+    for each in config.sources:
+        if each.paths and "a\n".encode(each.encoding).removeprefix(b"\xef\xbb\xbf") != b"a\n":
+            raise ConfigError(f"files in {each.encoding} cannot be followed; write them as UTF-8")
+
+
+def open_source(config: Config, positions: Mapping[str, Any]) -> AbstractContextManager[LiveSource]:
+    return open_live(config.source, config.input_schema.with_default_formats(), positions)
 
 
 @contextmanager
-def open_source(config: Config, positions: Mapping[str, Any]) -> Iterator[LiveSource]:
-    source, schema = config.source, config.input_schema.with_default_formats()
+def open_live(
+    source: SourceConfig,
+    schema: InputSchema,
+    positions: Mapping[str, Any],
+    look_seconds: float = _LOOK_SECONDS,
+) -> Iterator[LiveSource]:
     if source.paths:
-        with closing(FileSource(source.paths, schema, source.encoding, positions)) as files:
+        files = FileSource(source.paths, schema, source.encoding, positions, look_seconds)
+        with closing(files):
             yield files
         return
 

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from streamdet.detectors.base import Job, Outcome
+from streamdet.detectors.model.detector import FitJob
+from streamdet.detectors.model.fitting import Fitted
+from streamdet.pipeline.step import run_job
 
 
 class JobRunner:
@@ -13,7 +16,7 @@ class JobRunner:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._executors = defaultdict[str, ThreadPoolExecutor](lambda: ThreadPoolExecutor(1, "job"))
-        self._queues = defaultdict[str, deque[tuple[Job, Future[Outcome]]]](deque)
+        self._queues = defaultdict[str, deque[tuple[Job | FitJob, Future[Outcome | Fitted]]]](deque)
         # By detector and group, for each optional job under way, the one to run next.
         self._optional: dict[tuple[str, str], Job | None] = {}
 
@@ -26,24 +29,25 @@ class JobRunner:
     def has_outcomes(self) -> bool:
         return any(queue[0][1].done() for queue in self._queues.values() if queue)
 
-    def submit(self, jobs: Iterable[Job]) -> None:
+    def submit(self, jobs: Iterable[Job | FitJob]) -> None:
         """Queue jobs. Of optional ones that find their kind under way, only the last is run."""
         for job in jobs:
-            if job.optional:
+            if isinstance(job, Job) and job.optional:
                 kind = job.detector, job.context.group
                 self._optional[kind] = job if kind in self._optional else None
                 if self._optional[kind]:
                     continue
-            future = self._executors[job.detector].submit(job.work, job, self._folder)
+            future = self._executors[job.detector].submit(run_job, job, self._folder)
             self._queues[job.detector].append((job, future))
 
-    def collect(self) -> Iterator[tuple[Job, Outcome]]:
+    def collect(self) -> Iterator[tuple[Job | FitJob, Outcome | Fitted]]:
         for queue in self._queues.values():
             while queue and queue[0][1].done():
                 job, future = queue.popleft()
-                outcome, kind = future.result(), (job.detector, job.context.group)
-                if job.optional and (later := self._optional.pop(kind)) and not outcome.is_corrupt:
-                    self.submit([later])
+                outcome = future.result()
+                if isinstance(job, Job) and job.optional and isinstance(outcome, Outcome):
+                    later = self._optional.pop((job.detector, job.context.group))
+                    self.submit([later] if later and not outcome.is_corrupt else [])
                 yield job, outcome
 
     def close(self) -> None:

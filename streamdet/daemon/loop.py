@@ -21,7 +21,7 @@ from streamdet.sources.live import LiveSource
 
 _POLL_SECONDS = 0.2
 _JOB_POLL_SECONDS = 0.02
-_MAX_WAITING_JOBS = 100
+_MAX_WAITING_JOBS, _MAX_UNSCORED = 100, 2_000_000
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,9 @@ def run_daemon(
         threading.excepthook = status.note_death
         stack.enter_context(serving(config.http, status))
         partitions.restore()
-        precompile(config, ALWAYS_EMITTED)
+        precompile(config, [*ALWAYS_EMITTED, "label"])
+        if config.state.prime:  # so that the history meets its labels at their times
+            partitions.read_labels(lambda: None)
         for partition in partitions:
             partition.engine.prime()
         source = stack.enter_context(open_source(config, partitions.positions()))
@@ -54,6 +56,7 @@ def run_daemon(
                 signals.reload = False
                 _reload(partitions, reread, status)
             paused = status.backlog_full or partitions.waiting_jobs >= _MAX_WAITING_JOBS
+            paused |= partitions.unscored >= _MAX_UNSCORED
             _advance(partitions, None if paused else source, status)
         log.info("stopping: %s records read", f"{status.counts.read:,}")
         deadline = clock.monotonic() + DRAIN_SECONDS
@@ -68,7 +71,7 @@ def _advance(partitions: Partitions, source: LiveSource | None, status: Status) 
         clock.wait(wait)
     polled = source.poll(wait) if source else None
     began = clock.monotonic()
-    partitions.commit(polled)
+    partitions.commit(polled, status.publish)
     seconds = clock.monotonic() - began
     status.publish()
     if source and polled:
@@ -79,7 +82,7 @@ def _advance(partitions: Partitions, source: LiveSource | None, status: Status) 
 def _reload(partitions: Partitions, reread: Callable[[], Config], status: Status) -> None:
     try:
         config, old = reread(), partitions.config
-        for table in ("source", "fields", "http"):
+        for table in ("source", "labels", "fields", "http"):
             if getattr(config, table) != getattr(old, table):
                 raise ConfigError(f"a change to [{table}] needs a restart")
         if (config.state.dir, config.window.scope) != (old.state.dir, old.window.scope):

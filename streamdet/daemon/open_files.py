@@ -9,7 +9,7 @@ from streamdet.core.errors import StreamdetError
 _WANTED = 65_536
 _BASE = 64  # the interpreter, the source's connections and files that are open briefly
 _PER_FOLDER = 5  # the lock, SQLite's three files and an audit's pages
-_PER_KAFKA_SINK = 6
+_PER_KAFKA_SINK, _PER_LABEL_FEED = 6, 12
 
 
 def raise_file_limit() -> None:
@@ -26,7 +26,8 @@ def http_connection_limit() -> int:
 def check_file_limit(config: Config, partitions: int) -> None:
     """Raise if so many partitions, each with a state folder and sinks, could run out of files."""
     sinks = sum(_PER_KAFKA_SINK if sink.type == "kafka" else 1 for sink in config.sinks)
-    needed = _BASE + partitions * (_PER_FOLDER + sinks)
+    labels = _PER_LABEL_FEED if config.labels else 0
+    needed = _BASE + partitions * (_PER_FOLDER + sinks + labels)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if config.window.scope == "partition" and needed + http_connection_limit() > limit:
         raise StreamdetError(

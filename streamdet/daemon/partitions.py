@@ -1,6 +1,6 @@
 """The daemon's state folders: one, or with `window.scope = "partition"` one per partition."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
 from streamdet.core.events import Audit
+from streamdet.core.labels import Labels
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.delivery import SinkWorker, start_sink_workers, stop_sink_workers
 from streamdet.daemon.engine import Engine
@@ -19,26 +20,45 @@ from streamdet.sources.live import Polled
 from streamdet.state.folders import open_folder, partition_folder, state_folders
 from streamdet.storage.database import Database
 from streamdet.storage.record_log import remove_stray_pages
+lazy from streamdet.daemon.label_feed import LabelFeed
 
 DRAIN_SECONDS = 10
 
 
 class Partition:
-    """Owns one state folder's engine and sink workers."""
+    """Owns one state folder's engine, feed of labels and sink workers."""
 
     def __init__(self, config: Config, database: Database, clock: Clock) -> None:
         remove_stray_pages(database)
-        self.engine, self._clock = Engine(config, database, clock), clock
+        scope = (
+            database.folder.name.rpartition("-")[2] if config.window.scope == "partition" else ""
+        )
+        self.engine, self._clock = Engine(config, database, clock, scope), clock
+        self.label_feed: LabelFeed | None = None
         self.sink_workers: list[SinkWorker] = []
 
     def start_sending(self) -> None:
         engine = self.engine
         self.sink_workers = start_sink_workers(engine.config, engine.database, self._clock)
 
-    def commit(self, polled: Polled) -> Step:
+    def read_labels(self) -> Iterator[None]:
+        """Commit the labels that have come, and yield after each commit."""
+        config = self.engine.config
+        if not config.labels or not (config.labels.paths or config.labels.topic):
+            return
+        if not self.label_feed:
+            self.label_feed = LabelFeed(config, self.engine.database.load("label_position"))
+        for labels, positions in self.label_feed.backlog():
+            if positions:
+                self.commit(Polled(None, {}), (labels, positions))
+            yield
+
+    def commit(
+        self, polled: Polled, labelled: tuple[Labels | None, Mapping[str, Any]] = (None, {})
+    ) -> Step:
         engine, end = self.engine, self.engine.journal_end
         delivered = min((worker.saved_number for worker in self.sink_workers), default=end)
-        step = engine.commit(polled, delivered)
+        step = engine.commit(polled, delivered, labelled)
         if engine.journal_end > end:
             for worker in self.sink_workers:
                 worker.wake.set()
@@ -63,6 +83,11 @@ class Partitions:
     def waiting_jobs(self) -> int:
         return sum(partition.engine.waiting_jobs for partition in self)
 
+    @property
+    def unscored(self) -> int:
+        """How many records wait for a fit of the model."""
+        return sum(each.unscored for partition in self for each in partition.engine.learning)
+
     def lock(self) -> None:
         """Lock the state folders that exist, without loading them."""
         folders = state_folders(self.config)
@@ -78,13 +103,19 @@ class Partitions:
         stored = (partition.engine.database.load("position") for partition in self)
         return {name: position for each in stored for name, position in each.items()}
 
-    def commit(self, polled: Polled | None) -> None:
-        """Commit what was polled, and the outcomes of jobs."""
+    def read_labels(self, heartbeat: Callable[[], None]) -> None:
+        for partition in self:
+            for _ in partition.read_labels():
+                heartbeat()
+
+    def commit(self, polled: Polled | None, heartbeat: Callable[[], None] = lambda: None) -> None:
+        """Commit the labels that have come, what was polled, and the outcomes of jobs."""
         parts = dict(self._split(polled)) if polled else {}
         if new := parts.keys() - self._partitions.keys():
             check_file_limit(self.config, len(self._partitions) + len(new))
         for folder in new:
             self._open(folder).start_sending()
+        self.read_labels(heartbeat)
         for folder, partition in self._partitions.items():
             if folder in parts or partition.engine.has_outcomes:
                 for _, _, event, _ in partition.commit(parts.get(folder, Polled(None, {}))).events:
@@ -97,7 +128,13 @@ class Partitions:
         """Restore every engine with a new config, as a restart would. A failure changes nothing."""
         with ExitStack() as failed:
             engines = [
-                failed.enter_context(closing(Engine(config, partition.engine.database, self.clock)))
+                failed.enter_context(
+                    closing(
+                        Engine(
+                            config, partition.engine.database, self.clock, partition.engine.scope
+                        )
+                    )
+                )
                 for partition in self
             ]
             failed.pop_all()
@@ -116,6 +153,8 @@ class Partitions:
     def close(self) -> None:
         for partition in self:
             partition.engine.close()
+            if partition.label_feed:
+                partition.label_feed.close()
         self._stop_sending()
         for database in self._databases.values():
             database.close()

@@ -14,6 +14,7 @@ from streamdet.daemon.partitions import Partitions
 from streamdet.pipeline.counts import Totals
 from streamdet.pipeline.stats import GroupStats, stage_of
 from streamdet.sources.live import Health, Polled
+lazy from streamdet.pipeline.learning_stats import LearningStats, notes_on
 
 _STUCK_SECONDS = 60
 _REJECTS_IN_A_ROW = 10
@@ -74,7 +75,21 @@ class Status:
     @property
     def stage(self) -> str:
         window = self.partitions.config.window
-        return "starting" if self._heard is None else stage_of(self.groups.values(), window)
+        if self._heard is None:
+            return "starting"
+        notes = notes_on(self.learning) if self.learning else []
+        return "; ".join([stage_of(self.groups.values(), window), *notes])
+
+    @property
+    def learning(self) -> list[LearningStats]:
+        return [stats for each in self.partitions for stats in each.engine.learning]
+
+    @property
+    def label_problems(self) -> list[str]:
+        feeds = filter(None, (each.label_feed for each in self.partitions))
+        return sorted(
+            {problem for feed in feeds for problem in list(feed.health.problems.values())}
+        )
 
     @property
     def sinks(self) -> dict[str, SinkStatus]:
@@ -151,6 +166,7 @@ class Status:
         checks = {
             "starting": self._heard is None,
             "the source cannot be read": bool(self.source.problems),
+            "the labels cannot be read": bool(self.label_problems),
             "recent records were all rejected": all_rejected,
             "a sink's backlog is full, so reading has paused": self.backlog_full,
             **{f"the sink {name} is {it.trouble}": it.trouble for name, it in self.sinks.items()},

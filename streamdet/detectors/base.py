@@ -1,8 +1,9 @@
 """What a detector is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from streamdet.alerts.findings import Cause, Findings
@@ -21,10 +22,19 @@ class Context(NamedTuple):
     calibration: Calibration
     recent: RecentRecords
     secret: bytes  # of the keys that stand for card numbers
+    frauds: Set[int] = frozenset()  # confirmed ones, by their places in the folder's order
+    wants_scores: bool = False  # for every record, and not only for those flagged
 
     def points(self, start: int, end: int) -> Floats:
         """The scaled features of the records numbered from `start` up to `end`."""
         return self.calibration.points(self.recent.between(start, end).values)
+
+    def frauds_in(self, start: int, end: int) -> Ints:
+        """The numbers of the confirmed frauds from `start` up to `end`."""
+        if not self.frauds or start >= end:
+            return np.empty(0, np.int64)
+        records = self.recent.between(start, end)
+        return records.first + np.flatnonzero(np.isin(records.batch.sequence(), list(self.frauds)))
 
     def ids(self, numbers: Ints) -> list[str]:
         return self.recent.ids(numbers, self.config.fields.id)
@@ -47,6 +57,7 @@ class Outcome(Struct):
     """What came of some arrivals, or of a job."""
 
     findings: Findings | None = None
+    scores: Floats | None = None  # of all the arrivals, if the context wants them
     events: list[Event] = []
     notices: list[Notice] = []
     state: Any = None  # a job's new value for `Detector.state`
@@ -123,6 +134,9 @@ class Detector:
         """Judge arrivals. Each row of `ranges` is the start and end of one record's window."""
         return Outcome()
 
+    def learn(self, number: int, *, is_fraud: bool) -> None:
+        """A record has been confirmed as fraud, or is so no longer."""
+
     def describe(self, slide: Slide, event: Window) -> Window:
         """Add this detector's part to a slide's event."""
         return event
@@ -142,5 +156,6 @@ class Detector:
     def job(
         self, slide: Slide, work: Callable[[Job, str | None], Outcome], *, optional: bool = False
     ) -> Job:
-        context = self.context._replace(recent=self.context.recent.copy())
+        recent, frauds = self.context.recent.copy(), frozenset(self.context.frauds)
+        context = self.context._replace(recent=recent, frauds=frauds)
         return Job(self.name, context, slide, work, optional)

@@ -15,7 +15,9 @@ from streamdet.core.events import Notice, Window
 from streamdet.core.records import Records
 from streamdet.detectors.audit import audit
 from streamdet.detectors.base import Context, Detector, Job, Outcome, Slide, Verdict
+from streamdet.distance.cell_grid import colour_totals
 from streamdet.distance.grid import SlidingGrid
+from streamdet.distance.hiding import HidingGrid
 from streamdet.distance.lattice import MAX_GRID_DIMENSIONS, MAX_RADIUS
 from streamdet.distance.nearest import NUMBER, SQUARE, Evidence
 from streamdet.distance.sliding_colours import ColouredGrid
@@ -39,9 +41,10 @@ class DistanceDetector(Detector):
         assert config.distance
         assert radius
         threshold, dimensions = _threshold_of(config.distance), len(config.coordinates)
-        self.grid = SlidingGrid(radius, threshold, dimensions, window.start)
+        self.grid = HidingGrid(radius, threshold, dimensions, window.start)
         if context.recent.end > window.start:
             self.grid.append(context.points(window.start, context.recent.end))
+            self._hide_frauds(window.start, context.recent.end)
             self.grid.move(window.start, window.stop)
         self.figures["unjudged"] = 0  # records that met a window too small for M
         self._colours: ColouredGrid | None = None
@@ -68,7 +71,7 @@ class DistanceDetector(Detector):
         settings, calibration = context.config.distance, context.calibration
         assert settings
         needed = _threshold_of(settings).at(records.end)
-        if not calibration.scales or needed > records.first:
+        if not calibration.scales or needed > records.first or context.frauds:
             return bool(calibration.scales)
         points = context.points(max(records.first - 8 * needed, 0), records.end)
         with np.errstate(over="ignore"):
@@ -92,26 +95,37 @@ class DistanceDetector(Detector):
         return self.context.config.audit is not None
 
     def add(self, records: Records, ranges: Ints) -> Outcome:
-        grid, parts = self.grid, list[Evidence]()
+        grid, parts, wants_scores = self.grid, list[Evidence](), self.context.wants_scores
         grid.append(self.context.calibration.points(records.values))
         if ranges[0, 1] > records.first + 1:  # a warm-up, whose records are judged together
+            self._hide_frauds(records.first, records.end)
             grid.move(*ranges[0].tolist())
-            parts.append(grid.standing_evidence(grid.outliers(), NEAREST_SHOWN))
+            numbers = np.arange(records.first, records.end) if wants_scores else grid.outliers()
+            parts.append(grid.standing_evidence(numbers, NEAREST_SHOWN))
         else:
             grid.judge(
                 records.first,
                 ranges,
                 lambda numbers, own: parts.append(grid.evidence(numbers, own, NEAREST_SHOWN)),
+                measure_all=wants_scores,
             )
         if not parts:
             return Outcome()
         found = Evidence(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
-        enough, notices = found.reach[:, NUMBER] >= 0, []
-        if not enough.all():
-            notices = [] if self.figures["unjudged"] else [_too_small(found.only(~enough))]
+        outcome = Outcome()
+        if wants_scores:
+            scores = np.sqrt(found.reach[:, SQUARE]) / grid.radius
+            outcome.scores = np.where(found.reach[:, NUMBER] >= 0, scores, np.nan)
+            found = found.only(found.similar < found.needed)
+        if not (enough := found.reach[:, NUMBER] >= 0).all():
+            outcome.notices = [] if self.figures["unjudged"] else [_too_small(found.only(~enough))]
             self.figures["unjudged"] += int(np.count_nonzero(~enough))
             found = found.only(enough)
-        return Outcome(self._findings(found) if len(found.numbers) else None, notices=notices)
+        outcome.findings = self._findings(found) if len(found.numbers) else None
+        return outcome
+
+    def learn(self, number: int, *, is_fraud: bool) -> None:
+        self.grid.set_hidden(number, is_hidden=is_fraud)
 
     def describe(self, slide: Slide, event: Window) -> Window:
         grid, ids = self.grid, dict(self.state)
@@ -123,9 +137,7 @@ class DistanceDetector(Detector):
         left = [ids.pop(number) for number in sorted(ids.keys() - outliers)]
         self.state = [*ids.items(), *zip(entered, entered_ids, strict=True)]
         if grid.dimensions <= MAX_GRID_DIMENSIONS:
-            self._colours = self._colours or ColouredGrid(grid.radius, grid.dimensions, slide.start)
-            self._colours.update(slide.start, grid.points(slide.start, slide.end), needed)
-            event = replace(event, cells=self._colours.totals())
+            event = replace(event, cells=self._cells(slide, needed))
         return replace(event, needed=needed, outliers=len(outliers), entered=entered_ids, left=left)
 
     def slide(self, slide: Slide) -> Job | None:
@@ -156,6 +168,19 @@ class DistanceDetector(Detector):
             f"{grid.radius:.3g}"
         )
         return Verdict(reason, score, findings, bool(evidence.similar[0] < needed))
+
+    def _hide_frauds(self, start: int, end: int) -> None:
+        for number in self.context.frauds_in(start, end).tolist():
+            self.grid.set_hidden(number, is_hidden=True)
+
+    def _cells(self, slide: Slide, needed: int) -> dict[str, int]:
+        grid = self.grid
+        if len(grid.hidden()):
+            self._colours = None
+            return colour_totals(grid.visible_points(), grid.radius, needed)
+        self._colours = self._colours or ColouredGrid(grid.radius, grid.dimensions, slide.start)
+        self._colours.update(slide.start, grid.points(slide.start, slide.end), needed)
+        return self._colours.totals()
 
     def _findings(self, found: Evidence) -> Findings:
         sizes = found.ranges[:, 1] - found.ranges[:, 0]

@@ -12,11 +12,18 @@ from streamdet.detectors.rules import RuleDetector
 from streamdet.features.calibration import Calibration
 from streamdet.features.scaling import amount_percentiles, median, spread
 
+MODEL = "model"
 DETECTORS: list[type[Detector]] = [DistanceDetector, LofDetector, RuleDetector]
 
 
 def enabled(config: Config) -> list[type[Detector]]:
     return [detector for detector in DETECTORS if detector.is_on(config)]
+
+
+def detector_names(config: Config | None = None) -> list[str]:
+    """Of those that are on, or without a config of all. The model is a folder's, not a group's."""
+    own = [each.name for each in (enabled(config) if config else DETECTORS)]
+    return [*own, MODEL] if not config or config.model else own
 
 
 def calibrate(config: Config, earlier: Calibration, records: Records) -> Calibration:

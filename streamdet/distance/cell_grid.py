@@ -128,5 +128,13 @@ class CellGrid:
         self._grid = Grid(cell_keys, cells, tile_keys, tiles, grid.layers, grid.key)
 
 
+def colour_totals(points: Floats, radius: float, needed: int) -> dict[str, int]:
+    """How many of these points' cells have each colour, for M = `needed`."""
+    grid = CellGrid(radius, points.shape[1])
+    grid.add(points)
+    grid.colour(needed)
+    return grid.totals()
+
+
 def _nbytes(table: Table, values: Int32s) -> int:
     return table.buckets.nbytes + table.keys.nbytes + table.released.nbytes + values.nbytes

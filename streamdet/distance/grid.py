@@ -10,7 +10,7 @@ from streamdet.distance.cells import WASTED_READS, empty_cells, sweep
 from streamdet.distance.lattice import empty_lattice, rehome, screen_arrivals, slots_for, tally
 from streamdet.distance.nearest import Evidence, gather_evidence
 from streamdet.distance.partition import fit_partition, locate
-from streamdet.distance.records import HOMELESS, record_ring, view_records
+from streamdet.distance.records import HOMELESS, UNJUDGED, record_ring, view_records
 from streamdet.distance.threshold import Threshold
 from streamdet.distance.verdicts import collect_due, judge_due, reopen
 
@@ -70,11 +70,17 @@ class SlidingGrid:
         self.start, self.end = start, end
 
     def judge(
-        self, first: int, ranges: Ints, on_flagged: Callable[[Ints, Ints], None] | None = None
+        self,
+        first: int,
+        ranges: Ints,
+        on_flagged: Callable[[Ints, Ints], None] | None = None,
+        *,
+        measure_all: bool = False,
     ) -> Bools:
         """Move through `ranges`, judging one record against each, from record `first` on.
 
         `on_flagged(numbers, ranges)` is called while `evidence` can still explain those records.
+        With `measure_all`, it is called for the others too.
         """
         flags = np.empty(len(ranges), np.bool_)
         if self._counted < self.end:
@@ -92,6 +98,8 @@ class SlidingGrid:
             flags,
         )
         self._counted = int(ranges[-1, 1])
+        if measure_all:
+            flags[:] = True  # so that the cells keep up with each record's window
         done = 0
         while done < len(ranges):
             self._locate()
@@ -107,8 +115,10 @@ class SlidingGrid:
                 self._budget,
                 flags[done:],
             )
-            if on_flagged and len(flagged := done + np.flatnonzero(flags[done : done + count])):
-                on_flagged(first + flagged, ranges[flagged])
+            if on_flagged:
+                flagged = done + np.flatnonzero(flags[done : done + count] | measure_all)
+                if len(flagged):
+                    on_flagged(first + flagged, ranges[flagged])
             done += count
             self.move(*ranges[min(done, len(ranges) - 1)].tolist())
             if done < len(ranges):
@@ -171,6 +181,14 @@ class SlidingGrid:
         """Measure records against the window as it stands."""
         self._catch_up()
         return self.evidence(numbers, np.tile([self.start, self.end], (len(numbers), 1)), shown)
+
+    def _start_over(self) -> None:
+        """Forget all counts, proofs and cells."""
+        self._lattice = empty_lattice(self.radius, self.dimensions, len(self._lattice.slots))
+        self._records.proof[self._ring.rows(self.start, self.end)] = UNJUDGED
+        self._records.weakest[:] = UNJUDGED
+        self._counted, self._proven_for = self.start, 0
+        self._recut()
 
     def _fit_lattice(self, size: int) -> None:
         if not slots_for(size) <= len(self._lattice.slots) <= 4 * slots_for(size):

@@ -20,6 +20,7 @@ class Calibration(Struct, frozen=True):
     percentiles: tuple[float, ...] = ()  # the 10th, 50th and 90th, of amounts other than 0
     since: int = 0  # after a change of unit was mended, the first record that it holds for
     factor: float = 1.0  # of that mend
+    unit: float = 1.0  # the product of all mends' factors
     mended: dict[str, tuple[float, float]] = {}  # by feature, its scale before any mend, and now
 
     def points(self, values: Floats) -> Floats:

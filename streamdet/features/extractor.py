@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, Batch
-from streamdet.core.records import Records
+from streamdet.core.records import Records, runs_of
 from streamdet.features import running
 from streamdet.features.conditions import Candidates, Matcher
 from streamdet.features.entities import Owners
@@ -24,6 +24,7 @@ class _Arrivals:
 
     def __init__(self, records: Records, history: History) -> None:
         self.batch, self._stream_times = records.batch, records.stream_times
+        self.computed: dict[str, Floats] = {}  # the features that a `where` may name
         self.owners: dict[Owner, Owners] = {
             owner: entities.look_up(entity_keys(self.batch, owner))
             for owner, entities in history.entities.items()
@@ -37,7 +38,7 @@ class _Arrivals:
 
     @cached_property
     def _candidates(self) -> Candidates:
-        return Candidates(self.batch)
+        return Candidates(self.batch, self.computed)
 
     def entering(self, where: Matcher | None) -> Bools:
         return where.matches(self._candidates) if where else np.ones(len(self.batch), np.bool_)
@@ -79,7 +80,21 @@ class Extractor:
             self._compute(name, each, arrivals, start, column)
             if each.log:
                 np.copysign(np.log1p(abs(column)), column, out=column)
+            if plan.where_sees_features:
+                arrivals.computed[name] = column
         return replace(records, values=values.T)
+
+    def add_by_clock(
+        self, batch: Batch, clocks: Ints, before: int | None, starting_means: Sequence[float] = ()
+    ) -> Floats:
+        """As `add`, by a clock that may go back. `before` is its time until now."""
+        parts, nothing = [], np.empty((len(batch), 0))
+        for run, earlier in runs_of(clocks, before):
+            if earlier is not None:
+                self.history.lower_times(int(clocks[run.start]))
+            records = Records(0, batch.slice(run.start, run.stop), clocks[run], nothing[run])
+            parts.append(self.add(records, starting_means).values)
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
     def _compute(
         self, name: str, feature: Feature, arrivals: _Arrivals, start: float | None, column: Floats

@@ -56,6 +56,31 @@ def _number_keys(numbers: Floats) -> Ints:
     return keys.view(np.int64)
 
 
+def id_keys(batch: Batch, id_field: str | None, secret: bytes) -> Ints:
+    """One word for each record's id, or where it has none, for its file and line."""
+    keys = batch.keys(id_field)[:, 0].copy() if id_field else np.zeros(len(batch), np.int64)
+    if keys.all():
+        return keys
+    return np.where(keys != 0, keys, hash_texts(batch.record_id_column(id_field), secret)[:, 0])
+
+
+def key_words(rows: pa.RecordBatch, field: str) -> Ints:
+    """The first word of each row's key, which is enough to tell values apart; 0 if it has none."""
+    return Batch(with_blank_keys(rows, [field]), []).keys(field)[:, 0]
+
+
+def with_blank_keys(rows: pa.RecordBatch, fields: Iterable[str]) -> pa.RecordBatch:
+    """Stored rows, with a blank key wherever they lack one of these fields."""
+    for name in (f"key:{field}" for field in fields):
+        if (place := rows.schema.get_field_index(name)) < 0:
+            rows = rows.append_column(
+                name, pa.repeat(pa.scalar(bytes(16), pa.binary(16)), len(rows))
+            )
+        elif rows[place].null_count:
+            rows = rows.set_column(place, name, rows[place].fill_null(bytes(16)))
+    return rows
+
+
 def key_column(texts: pa.StringArray, secret: bytes) -> pa.Array:
     keys = pa.py_buffer(hash_texts(texts, secret))
     return pa.Array.from_buffers(pa.binary(16), len(texts), [None, keys])

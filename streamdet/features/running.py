@@ -21,16 +21,19 @@ _MAX_OVER_MEAN = 5.0  # so that one fraud does not make its card's next payments
 def over_mean(
     values: Floats, entries: Int32s, fresh: Bools, enters: Bools, start: float, state: Floats
 ) -> None:
-    """Divide each value by its entity's mean so far, in which `start` counts as one record."""
+    """Divide each value by its entity's mean so far, in which `start` counts as one record.
+
+    With a `start` of 0 none is assumed, and an entity's first value gives NaN.
+    """
     for row, entry in enumerate(entries):
         prefetch_row(state, entries, row)
-        value, total, count = values[row], start, 1.0
+        value, total, count = values[row], start, 1.0 if start else 0.0
         if not fresh[row] and state[entry, 1]:
             total, count = state[entry, 0], state[entry, 1]
-        mean = total / count
-        values[row] = clamp(value / (mean if mean else start))
+        mean = total / count if total else start
+        values[row] = clamp(value / mean) if mean else np.nan
         if enters[row]:
-            most = _MAX_OVER_MEAN * max(abs(mean), abs(start))
+            most = _MAX_OVER_MEAN * max(abs(mean), abs(start)) if mean else np.inf
             total, count = clamp(total + min(max(value, -most), most)), count + 1
         if entry != ANONYMOUS:
             state[entry, 0], state[entry, 1] = total, count

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from streamdet.core.batch import Batch
 from streamdet.offline.read_ahead import ReadAhead
 from streamdet.sources.files.ordering import TimeOrder
+lazy from streamdet.offline.evaluation.known_fraud import KnownFraud
 lazy from streamdet.pipeline.pipeline import Pipeline
 lazy from streamdet.pipeline.stats import stage_of, stats_of
 lazy from streamdet.pipeline.step import Step, log_notices
@@ -46,6 +47,7 @@ class Replay(AbstractContextManager["Replay"]):
         pipeline: Pipeline,
         batches: Iterable[Batch] | None = None,
         log_level: int = logging.INFO,
+        known: KnownFraud | None = None,
     ) -> Iterator[Step]:
         """Judge `self.batches`, or others made from them, and do each step's jobs at once."""
 
@@ -53,7 +55,14 @@ class Replay(AbstractContextManager["Replay"]):
             log_notices(each for each in pipeline.run_jobs(step).notices if each.level >= log_level)
             return step
 
+        def feed(batch: Batch | None) -> Iterator[Step]:
+            if known and known.is_fed:
+                if batch is not None and pipeline.config.window.scope == "partition":
+                    pipeline.open_scopes(map(str, set(batch.partitions().tolist())))
+                yield from map(pipeline.label, known.due_before(batch))
+
         for batch in self.batches if batches is None else batches:
+            yield from feed(batch)
             yield done(pipeline.process(batch))
             self._judged += len(batch)
             if self._show and self._judged:
@@ -61,6 +70,7 @@ class Replay(AbstractContextManager["Replay"]):
                 share = self._judged / order.count if order else self._history.share_read
                 stage = stage_of(stats, pipeline.config.window)
                 self._show(Progress(stage, share, self._judged, pipeline.counts.alerts))
+        yield from feed(None)
         yield done(pipeline.finish())
 
     def __exit__(self, *error: object) -> None:

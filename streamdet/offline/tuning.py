@@ -1,4 +1,4 @@
-"""The distance alerts of every radius, from one run.
+"""The distance alerts of every radius, and the model's of every `min_score`, from one run.
 
 A window's contents do not depend on the radius. So a run at the smallest radius, which notes how
 far each flagged record's M-th nearest is, tells what any larger one would flag.
@@ -21,6 +21,7 @@ from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.detectors.distance import radius_flagging
+from streamdet.detectors.registry import MODEL
 from streamdet.distance.lattice import MAX_RADIUS
 from streamdet.features.keys import NO_SECRET
 from streamdet.offline.evaluation.evaluator import Evaluator, Score
@@ -28,6 +29,7 @@ from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.step import Step
 
 RADII = 20
+MIN_SCORES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MAX_FLAGGED = 0.06  # of the warm-up, by the smallest radius
 _MIN_ALERTS = 10  # by the largest
 
@@ -38,6 +40,12 @@ class Trial(Score, kw_only=True, tag="radius"):
     chosen: bool
 
 
+class ScoreTrial(Score, kw_only=True, tag="min_score"):
+    min_score: float
+    current: bool
+    chosen: bool
+
+
 class RadiusRange(NamedTuple):
     smallest: float
     current: float
@@ -45,7 +53,9 @@ class RadiusRange(NamedTuple):
 
 def find_radius_range(config: Config, opening: Iterable[Batch]) -> RadiusRange | None:
     """Choose radii from the warm-up of the largest group among the first records."""
-    pipeline = Pipeline(replace(config, lof=None, rules=(), audit=None), ())
+    pipeline = Pipeline(
+        replace(config, lof=None, rules=(), audit=None, model=None, labels=None), ()
+    )
     steps = [*map(pipeline.process, opening), pipeline.finish()]
     warmups = {name: run.values for step in steps for name, run in step.records if not run.first}
     group = max(pipeline.groups.values(), key=lambda group: group.arrived, default=None)
@@ -87,14 +97,16 @@ class Tuning:
 
     def add(self, step: Step) -> None:
         for each in step.flagged:
-            if each.findings.squares is None:
-                self._others.append(each.only(each.is_new))
-            else:
+            if each.findings.squares is not None:
                 self._by_distance.append(each)
+            elif each.findings.detector != MODEL:
+                self._others.append(each.only(each.is_new))
 
     def other_alerts(self) -> dict[str, int]:
         counts = Counter[str]()
-        for each, alerts in zip(self._others, self._unsuppressed(self._others), strict=True):
+        for each, alerts in zip(
+            self._others, _unsuppressed(self._config, self._others), strict=True
+        ):
             counts[each.findings.detector] += int(alerts.sum())
         return counts
 
@@ -109,19 +121,14 @@ class Tuning:
 
     def within(self, per_day: float, smallest: float) -> float:
         """The smallest radius of three digits that keeps to a budget."""
-        if not (days := self._evaluator.days):
-            raise ConfigError("--budget needs records whose times span a while")
         reaches = np.minimum(np.sqrt(self._squares), MAX_RADIUS / 2)
         candidates = sorted(
             {smallest, *(_rounded(r, math.ceil) for r in np.unique(reaches).tolist())}
         )
-        budget = per_day * days
-        fitting = bisect_left(candidates, True, key=lambda r: bool(self._alerts(r).sum() <= budget))
-        return candidates[min(fitting, len(candidates) - 1)]
+        return _least_within(candidates, self._alerts, per_day, self._evaluator)
 
     def trials(self, radii: Sequence[float], current: float, chosen: float | None) -> list[Trial]:
-        frauds = (self._evaluator.is_fraud(each.records.batch) for each in self._by_distance)
-        labels, trials = np.concatenate([np.empty(0, np.bool_), *frauds]), []
+        labels, trials = _labels(self._by_distance, self._evaluator), []
         for radius in sorted({*radii, *filter(None, [chosen])}):
             alerts = self._alerts(radius)
             score = self._evaluator.score(int(alerts.sum()), int(labels[alerts].sum()))
@@ -134,24 +141,80 @@ class Tuning:
         alerts: Bools = self._squares > radius * radius
         early, late = self._repeats.T
         alerts[late] &= ~alerts[early]
-        if self._config.holds_back and alerts.any():
-            ends = np.cumsum([len(each.times) for each in self._by_distance])
-            parts = zip(self._by_distance, np.split(alerts, ends[:-1]), strict=True)
-            beyond = [each.only(own) for each, own in parts if own.any()]
-            alerts[alerts] = np.concatenate(self._unsuppressed(beyond))
-        return alerts
+        return _raised(self._config, self._by_distance, alerts)
 
-    def _unsuppressed(self, flagged: Sequence[Flagged]) -> list[Bools]:
-        by_scope, passed = defaultdict[str, list[int]](list), dict[int, list[str]]()
-        for place, each in enumerate(flagged):
-            by_scope[self._config.window.scope_of(each.group)].append(place)
-        for places in by_scope.values():
-            own, suppressor = (
-                [flagged[place] for place in places],
-                Suppressor(self._config, NO_SECRET),
-            )
-            passed |= dict(zip(places, suppressor.reasons(own, Suppressions()), strict=True))
-        return [np.array([not reason for reason in passed[place]]) for place in range(len(flagged))]
+
+class ScoreTuning:
+    """Owns the records that the model has flagged in a run at the least `min_score`."""
+
+    def __init__(self, config: Config, evaluator: Evaluator) -> None:
+        self._config, self._evaluator = config, evaluator
+        self._flagged: list[Flagged] = []
+
+    def add(self, step: Step) -> None:
+        self._flagged += (each for each in step.flagged if each.findings.detector == MODEL)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        return np.concatenate([np.empty(0), *(each.findings.scores for each in self._flagged)])
+
+    def within(self, per_day: float) -> float:
+        """The least `min_score` of four decimals that keeps to a budget."""
+        candidates = np.arange(round(MIN_SCORES[0] * 10**4), 10**4 + 1) / 10**4
+        return _least_within(candidates.tolist(), self._alerts, per_day, self._evaluator)
+
+    def trials(self, current: float, chosen: float | None) -> list[ScoreTrial]:
+        labels, trials = _labels(self._flagged, self._evaluator), []
+        for least in sorted({*MIN_SCORES, current, *filter(None, [chosen])}):
+            alerts = self._alerts(least)
+            score = self._evaluator.score(int(alerts.sum()), int(labels[alerts].sum()))
+            flags = {"current": least == current, "chosen": least == chosen}
+            trials.append(ScoreTrial(*astuple(score), min_score=least, **flags))
+        return trials
+
+    def _alerts(self, least: float) -> Bools:
+        return _raised(self._config, self._flagged, self._scores >= least)
+
+
+def _least_within(
+    candidates: list[float], alerts: Callable[[float], Bools], per_day: float, evaluator: Evaluator
+) -> float:
+    if not (days := evaluator.days):
+        raise ConfigError("--budget needs records whose times span a while")
+    fitting = bisect_left(
+        candidates, True, key=lambda each: bool(alerts(each).sum() <= per_day * days)
+    )
+    return candidates[min(fitting, len(candidates) - 1)]
+
+
+def _labels(flagged: Sequence[Flagged], evaluator: Evaluator) -> Bools:
+    frauds = (evaluator.known.is_fraud(each.records.batch) for each in flagged)
+    return np.concatenate([np.empty(0, np.bool_), *frauds])
+
+
+def _raised(config: Config, flagged: Sequence[Flagged], wanted: Bools) -> Bools:
+    """Which of the wanted findings would become alerts, were there no others."""
+    if not config.holds_back or not wanted.any():
+        return wanted
+    ends, raised = np.cumsum([len(each.times) for each in flagged]), wanted.copy()
+    parts = zip(flagged, np.split(wanted, ends[:-1]), strict=True)
+    raised[wanted] = np.concatenate(
+        _unsuppressed(config, [each.only(own) for each, own in parts if own.any()])
+    )
+    return raised
+
+
+def _unsuppressed(config: Config, flagged: Sequence[Flagged]) -> list[Bools]:
+    by_scope, passed = defaultdict[str, list[int]](list), dict[int, list[str]]()
+    for place, each in enumerate(flagged):
+        by_scope[config.window.scope_of(each.group)].append(place)
+    for places in by_scope.values():
+        own, suppressor = (
+            [flagged[place] for place in places],
+            Suppressor(config, NO_SECRET),
+        )
+        passed |= dict(zip(places, suppressor.reasons(own, Suppressions()), strict=True))
+    return [np.array([not reason for reason in passed[place]]) for place in range(len(flagged))]
 
 
 def _rounded(radius: float, whole: Callable[[float], int]) -> float:

@@ -38,6 +38,27 @@ class Totals(Counts):
         return Totals(**sums, by_detector=dict(by_detector))
 
 
+class LabelCounts(Struct):
+    """The first three and the labels that wait for their time add up to all that were read."""
+
+    matched: int = 0
+    unmatched: int = 0  # when their time came, no record had their id
+    rejected: int = 0
+    matched_later: int = 0  # among the unmatched: their record came after all
+    confirmed: int = 0  # times that a record has become fraud
+
+
+class LabelSummary(Struct):
+    """The first four add up to all that were read."""
+
+    matched: int
+    unmatched: int
+    rejected: int
+    waiting: int  # known only after the last record
+    fits: int
+    notes: list[str]
+
+
 class GroupSummary(Struct):
     accepted: int
     alerts: int
@@ -55,4 +76,5 @@ class Summary(Totals, kw_only=True):
     radius: float | None
     scales: dict[str, float]
     groups: dict[str, GroupSummary] | None
+    labels: LabelSummary | None = None  # if any were fed
     quality: Any = None  # given labels

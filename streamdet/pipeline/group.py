@@ -16,17 +16,20 @@ from streamdet.core.arrays import Floats, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import quote
 from streamdet.core.events import Notice
-from streamdet.core.records import RecentRecords, Records
+from streamdet.core.records import RecentRecords, Records, runs_of
 from streamdet.detectors.base import Context, Job, Outcome, Slide
 from streamdet.detectors.registry import apply_config
+from streamdet.features.calibration import Calibration
 from streamdet.features.extractor import Extractor
 from streamdet.features.spec import Owner
 from streamdet.pipeline import mending
 from streamdet.pipeline.counts import GroupSummary
 from streamdet.pipeline.step import ARRIVAL, Step, cause_of, causes_of, in_phase
-from streamdet.pipeline.stream_time import RETURN_AFTER, StreamClock, runs_of
+from streamdet.pipeline.stream_time import RETURN_AFTER, StreamClock
 from streamdet.pipeline.warmup import Warmup
 from streamdet.pipeline.window import DetectionWindow, WindowState
+
+_PRUNE_EVERY = 256  # confirmed frauds
 
 
 class GroupState(Struct):
@@ -51,6 +54,14 @@ class StoredGroup(NamedTuple):
     cooldowns: Mapping[str, int]
 
 
+class FraudChange(NamedTuple):
+    """A record has been confirmed as fraud, or is so no longer. The integers are sequences."""
+
+    seen_from: int  # the first record to be judged in that light
+    record: int
+    is_fraud: bool
+
+
 class Group:
     """Owns one group's clock, history of amounts and window. Its methods add to a `Step`."""
 
@@ -58,7 +69,11 @@ class Group:
         self.config, self.name, self._kinds, self._secret = config, name, kinds, secret
         self.clock = StreamClock(config.window.max_jump_microseconds)
         self.extractor = Extractor(config.group_plan, secret)
-        self.warmup, self._builder = Warmup(config, name, secret), AlertBuilder(config, name)
+        self.frauds: set[int] = set()  # the confirmed ones among its records, by sequence
+        self.warmup, self._builder = (
+            Warmup(self._context(Calibration())),
+            AlertBuilder(config, name),
+        )
         self.window: DetectionWindow | None = None
         self.arrived = self.primed = self.warmed_with = 0
         self.alerts = self.clock_returns = self.mends = 0
@@ -88,7 +103,7 @@ class Group:
         if since := records.between(stored.snapshot_at, records.end):
             self.extractor.add(since, calibration.starting_means)
         needed = records.between(state.window.first, records.end)
-        context = Context(config, self.name, calibration, RecentRecords(), self._secret)
+        context = self._context(calibration)
         context = mending.as_judged(context, needed)
         newest = context.recent.between(records.end - config.window.warmup_records, records.end)
         context = context._replace(calibration=apply_config(config, calibration, newest))
@@ -100,17 +115,79 @@ class Group:
         self.window.resubmit(step, needed)
 
     def process(
-        self, step: Step, batch: Batch, values: Floats, rows: Ints, *, is_history: bool
-    ) -> None:
-        """Take in records, which have the features that span groups and stand at `rows`."""
+        self,
+        step: Step,
+        batch: Batch,
+        values: Floats,
+        rows: Ints,
+        changes: Sequence[FraudChange],
+        *,
+        is_history: bool,
+    ) -> list[Records]:
+        """Take in records, which have the features that span groups and stand at `rows`.
+
+        Each of the `changes` applies at its place among them. They come back with all features.
+        """
         self.primed += len(batch) if is_history else 0
-        before = self.clock.now
-        times = self.clock.advance(batch)
-        for run, earlier in runs_of(times, before):
-            if earlier is not None:
-                self._go_back(step, earlier, int(times[run.start]))
-            own = Records(self.arrived, batch.slice(run.start, run.stop), times[run], values[run])
-            self._take_in(step, own, rows[run])
+        before, first = self.clock.now, self.arrived
+        records, taken = Records(first, batch, self.clock.advance(batch), values), []
+
+        def take_until(end: int) -> None:
+            part = records.between(self.arrived, end)
+            earlier = (
+                before if part.first == first else int(records.stream_times[part.first - first - 1])
+            )
+            for run, left in runs_of(part.stream_times, earlier):
+                if left is not None:
+                    self._go_back(step, left, int(part.stream_times[run.start]))
+                own = part.between(part.first + run.start, part.first + run.stop)
+                taken.extend(self._take_in(step, own, rows[own.first - first :]))
+
+        for change in changes:
+            if change.record >= batch.sequence()[0] or self.holds(change.record):
+                end = first + int(batch.sequence().searchsorted(change.seen_from))
+                if end > self.arrived:
+                    take_until(end)
+                self.learn(change)
+        if records.end > self.arrived:
+            take_until(records.end)
+        return taken
+
+    def holds(self, sequence: int) -> bool:
+        return (self.window or self.warmup).context.recent.number_at(sequence) is not None
+
+    def learn(self, change: FraudChange) -> None:
+        owner = self.window or self.warmup
+        if (number := owner.context.recent.number_at(change.record)) is None:
+            return
+        if not change.is_fraud:
+            self.frauds.discard(change.record)
+        else:
+            self.frauds.add(change.record)
+            if len(self.frauds) % _PRUNE_EVERY == 0:
+                first = owner.context.recent.first
+                oldest = owner.context.recent.between(first, first + 1).batch.sequence()[0]
+                self.frauds.intersection_update([each for each in self.frauds if each >= oldest])
+        for detector in owner.detectors.values():
+            detector.learn(number, is_fraud=change.is_fraud)
+
+    def units(self, records: Records) -> Floats:
+        """For each record, the product of the factors of the mends before it."""
+        calibrations = self.window.calibrations if self.window else [Calibration()]
+        starts = [each.since for each in calibrations[1:]]
+        places = np.searchsorted(starts, np.arange(records.first, records.end), "right")
+        return np.array([each.unit for each in calibrations]).take(places)
+
+    def flag_scored(self, step: Step, found: Findings, records: Records, orders: Ints) -> None:
+        """Hand on the model's findings, each of which its own record has caused."""
+        batch, is_new = records.batch, np.ones(len(records), np.bool_)
+        causes = np.column_stack([orders, batch.sequence(), batch.clock()])
+        alerts = []
+        if "alert" in self._kinds:
+            alerts = self._builder.alerts(found, records, Calibration(), RecentRecords())
+        step.flagged.append(
+            Flagged(self.name, found, records, causes, batch.clock(), is_new, alerts)
+        )
 
     def finish(self, step: Step, cause: Cause) -> None:
         """Judge what is still waiting, now that the input has ended."""
@@ -129,27 +206,40 @@ class Group:
     def end_warmup(self, step: Step, cause: Cause) -> None:
         config, warmup = self.config, self.warmup
         self.extractor, records, calibration = warmup.end()
-        self.warmup, self.warmed_with = Warmup(config, self.name, self._secret), len(records)
+        self.warmup, self.warmed_with = Warmup(self._context(Calibration())), len(records)
         whose = f" for the group {quote(self.name)}" if config.window.grouped else ""
         learnt = f"after {len(records):,} records: {calibration.describe(config.coordinates)}"
         step.notices.append(Notice(logging.INFO, f"warm-up ended{whose} {learnt}"))
         step.records.append((self.name, records))
-        context = Context(config, self.name, calibration, RecentRecords(), self._secret)
+        context = self._context(calibration)
         window = self.window = DetectionWindow(context, self._kinds, WindowState(calibration), {})
         for found in window.begin(step, records, cause, self.primed):
             causes = np.tile(in_phase(cause, ARRIVAL), (len(found.numbers), 1))
             alerted, now = warmup.alerted.get(found.detector, ()), int(records.stream_times[-1])
             self._flag(step, context, found, causes, alerted=alerted, not_before=now)
 
-    def _take_in(self, step: Step, records: Records, rows: Ints) -> None:
-        while len(records):
-            take = self._judge if self.window else self._hold
-            count = take(step, records, rows)
-            self.arrived += count
-            records, rows = records.between(self.arrived, records.end), rows[count:]
+    def _context(self, calibration: Calibration) -> Context:
+        wants_scores = "scores" in self._kinds
+        return Context(
+            self.config,
+            self.name,
+            calibration,
+            RecentRecords(),
+            self._secret,
+            self.frauds,
+            wants_scores,
+        )
 
-    def _hold(self, step: Step, records: Records, rows: Ints) -> int:
-        """Add the first of these records to the warm-up, and return how many."""
+    def _take_in(self, step: Step, records: Records, rows: Ints) -> list[Records]:
+        taken = []
+        while len(records):
+            taken.append((self._judge if self.window else self._hold)(step, records, rows))
+            self.arrived = taken[-1].end
+            records, rows = records.between(self.arrived, records.end), rows[len(taken[-1]) :]
+        return taken
+
+    def _hold(self, step: Step, records: Records, rows: Ints) -> Records:
+        """Add the first of these records to the warm-up, and return those."""
         warmup = self.warmup
         step.held.append((self.name, held := warmup.take(records)))
         for found in warmup.screen(held):
@@ -157,10 +247,10 @@ class Group:
             self._flag(step, warmup.context, found, causes)
         if len(warmup) == warmup.target:
             self.end_warmup(step, cause_of(held, rows, len(held) - 1))
-        return len(held)
+        return held
 
-    def _judge(self, step: Step, records: Records, rows: Ints) -> int:
-        """Judge records up to where their unit may have changed, and return how many."""
+    def _judge(self, step: Step, records: Records, rows: Ints) -> Records:
+        """Judge records up to where their unit may have changed, and return those."""
         window = self.window
         assert window
         context, history = window.context, self.extractor.history
@@ -186,7 +276,7 @@ class Group:
                 step, cause, calibration, mending.recomputed(self.extractor, calibration, block)
             )
             self.mends += 1
-        return len(records)
+        return records
 
     def _flag(
         self,

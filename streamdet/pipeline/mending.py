@@ -39,7 +39,7 @@ class Run(Struct, frozen=True):
 
 def next_check(context: Context, records: Records) -> int | None:
     """The end of the first block that these arrivals complete, and that may have moved."""
-    config, _, calibration, recent, _ = context
+    config, calibration, recent = context.config, context.calibration, context.recent
     start, end = records.first // BLOCK * BLOCK, records.end // BLOCK * BLOCK
     if start == end or not calibration.percentiles or not config.mends:
         return None
@@ -147,6 +147,7 @@ def mended(config: Config, calibration: Calibration, factor: float, since: int) 
         percentiles=percentiles,
         since=since,
         factor=factor,
+        unit=_within_limits(calibration.unit * factor),
         mended=changed,
     )
 
@@ -165,7 +166,7 @@ def recomputed(extractor: Extractor, calibration: Calibration, block: Records) -
 
 def as_judged(context: Context, records: Records) -> Context:
     """The context with stored records, from its mend's block on, which is recomputed."""
-    config, _, calibration, _, secret = context
+    config, calibration, secret = context.config, context.calibration, context.secret
     since, parts = calibration.since, [records]
     if since - BLOCK < records.first < since:  # the block's start is no longer retained
         parts = [records.between(since, records.end)]

@@ -13,14 +13,18 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Ints, rows_by_code
 from streamdet.core.batch import Batch
 from streamdet.core.events import Alert, Audit, Emitted, Reject, Suppressed, rejects_of
+from streamdet.core.labels import Labels
 from streamdet.detectors.base import Job, Outcome
-from streamdet.detectors.registry import DETECTORS
+from streamdet.detectors.model.detector import FitJob
+from streamdet.detectors.model.fitting import Fitted
+from streamdet.detectors.registry import detector_names
 from streamdet.features.keys import NO_SECRET, with_keys
 from streamdet.pipeline.admission import Admission
 from streamdet.pipeline.counts import GroupSummary, Summary, Totals
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.scope import Scope, StoredScope
-from streamdet.pipeline.step import PHASES, REJECT, Step
+from streamdet.pipeline.step import PHASES, REJECT, Step, run_job
+lazy from streamdet.pipeline.learning_stats import label_summary
 
 
 class Pipeline:
@@ -33,22 +37,21 @@ class Pipeline:
         self._keyed_fields = config.keyed_fields
         self.scopes: dict[str, Scope] = {}  # by partition, or one named ""
         self.groups = ChainMap[str, Group]()  # of all scopes; without `window.by`, named as theirs
-        self.counts = Totals(by_detector=dict.fromkeys((each.name for each in DETECTORS), 0))
+        self.counts = Totals(by_detector=dict.fromkeys(detector_names(), 0))
         self.first_reject: Reject | None = None
         self.rejects_in_a_row = 0
         self._now = 0  # the stream time of the group that had the last record
 
     def restore(
-        self, counts: Totals, ids: Iterable[Ints], id_shapes: list[int], stored: StoredScope | None
+        self, counts: Totals, ids: Iterable[Ints], id_shapes: list[int], stored: StoredScope
     ) -> Step:
         """Take back what a checkpoint holds. The step has the jobs that were cut short."""
         step = Step()
         self.counts += counts
         self.masker = Masker(self.config, id_shapes)
         self._admission.remember(ids)
-        if stored:
-            with self._in_scope(step, stored.name) as (scope, own):
-                scope.restore(own, stored)
+        with self._in_scope(step, stored.name) as (scope, own):
+            scope.restore(own, stored)
         return self._counted(step)
 
     def process(self, batch: Batch) -> Step:
@@ -62,6 +65,22 @@ class Pipeline:
         self.first_reject = self.first_reject or next(iter(rejects), None)
         for row, reject in zip(batch.rejected, rejects, strict=True):
             step.events.append(Emitted(row.before_row * PHASES + REJECT, now, reject))
+        return self._counted(step)
+
+    def open_scopes(self, names: Iterable[str]) -> None:
+        """Labels reach only the scopes that are open. A record opens its own."""
+        for name in names:
+            if name not in self.scopes:
+                self.scopes[name] = Scope(self.config, self._kinds, name, self._secret)
+                self.groups.maps.append(self.scopes[name].groups)
+
+    def label(self, labels: Labels) -> Step:
+        """Take in labels. Each applies before the first record at or past its time."""
+        step = Step(events=[Emitted(0, self._now, reject) for reject in labels.rejects])
+        self.open_scopes([] if self.config.window.scope == "partition" else [""])
+        for name in self.scopes:
+            with self._in_scope(step, name) as (scope, _):
+                scope.label(labels)
         return self._counted(step)
 
     def prime(self, batch: Batch) -> Step:
@@ -86,8 +105,14 @@ class Pipeline:
                 scope.groups[name].finish(own, scope.cause(row))
         return self._counted(step)
 
-    def complete(self, job: Job, outcome: Outcome) -> Step:
-        """Take in what a job's `work` returned."""
+    def complete(self, job: Job | FitJob, outcome: Outcome | Fitted) -> Step:
+        """Take in what `run_job` returned."""
+        if isinstance(job, FitJob):
+            assert isinstance(outcome, Fitted)
+            with self._in_scope(step := Step(), job.scope) as (scope, own):
+                scope.complete_fit(own, outcome)
+            return self._counted(step)
+        assert isinstance(outcome, Outcome)
         name = job.context.group
         step = Step(groups={name})
         with self._in_scope(step, self.config.window.scope_of(name)) as (scope, own):
@@ -96,9 +121,10 @@ class Pipeline:
 
     def run_jobs(self, step: Step) -> Step:
         """Do a step's jobs now. The result has their events too, each in its place."""
-        jobs, step.jobs = step.jobs, []
-        for job in jobs:
-            step.extend(self.complete(job, job.work(job, None)))
+        while jobs := step.jobs:  # a fit may lead to the next
+            step.jobs = []
+            for job in jobs:
+                step.extend(self.complete(job, run_job(job, None)))
         step.events.sort(key=attrgetter("order"))
         return step
 
@@ -117,6 +143,7 @@ class Pipeline:
             window_capped=any(window.ranges.is_capped for window in windows),
             radius=only.radius,
             scales=only.scales,
+            labels=label_summary(self.scopes.values()) if self.config.labels else None,
             groups=each if self.config.window.grouped else None,
         )
 
@@ -141,13 +168,12 @@ class Pipeline:
     @contextmanager
     def _in_scope(self, step: Step, name: str) -> Iterator[tuple[Scope, Step]]:
         """Give a scope a step of its own, whose findings then become alerts and join `step`."""
-        if name not in self.scopes:
-            self.scopes[name] = Scope(self.config, self._kinds, name, self._secret)
-            self.groups.maps.append(self.scopes[name].groups)
+        self.open_scopes([name])
         scope, own = self.scopes[name], Step()
         yield scope, own
-        scope.raise_alerts(own)
-        own.jobs.sort(key=lambda job: job.slide.cause.sequence)  # as the budget must see them
+        scope.conclude(own)
+        # In the folder's order, as the budget must see their alerts.
+        own.jobs.sort(key=lambda job: job.slide.cause.sequence if isinstance(job, Job) else 0)
         step.extend(own)
 
     def _counted(self, step: Step) -> Step:

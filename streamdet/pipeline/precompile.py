@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from streamdet.config.schema import AuditSettings, Config, Distance, Lof, Window
 from streamdet.core.batch import SECOND, Batch, Origin
+from streamdet.core.labels import FRAUD, Labels
 from streamdet.pipeline.pipeline import Pipeline
 
 _RECORDS = 6002  # the last slide is a small one, which takes paths of its own
@@ -28,10 +29,16 @@ def precompile(config: Config, kinds: Collection[str]) -> None:
         window=Window("1h", 500, 200),
         distance=Distance(None, None, 0.99) if config.coordinates else None,
         filter={},
+        model=config.model and replace(config.model, refit="1d"),
         audit=config.audit and AuditSettings(),
         lof=config.lof and Lof(5),
     )
     pipeline = Pipeline(small, kinds)
+    if config.labels:
+        frauds = numbers[: 30 if config.model else 1] * 7
+        ids = batch.take(frauds).record_id_column(config.fields.id)
+        times = (frauds + 600) * SECOND
+        pipeline.label(Labels(ids, np.full(len(frauds), FRAUD), times))
     for start in range(0, _RECORDS, 1000):
         pipeline.run_jobs(pipeline.process(batch.slice(start, min(start + 1000, _RECORDS))))
     pipeline.run_jobs(pipeline.finish())

@@ -1,6 +1,7 @@
 """All the records that share a state folder: a whole stream, or one partition of it."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,11 +18,17 @@ from streamdet.core.arrays import Ints, rows_by_code
 from streamdet.core.batch import Batch
 from streamdet.core.errors import quote
 from streamdet.core.events import Emitted, Notice, Suppressed
+from streamdet.core.labels import FRAUD, Labels
+from streamdet.detectors.model.fitting import Fitted
 from streamdet.features.spec import Owner
-from streamdet.pipeline.group import Group, StoredGroup
+from streamdet.pipeline.group import FraudChange, Group, StoredGroup
 from streamdet.pipeline.spanning import SpanningFeatures
-from streamdet.pipeline.step import PHASES, Step
+from streamdet.pipeline.step import PHASES, Scores, Step
 from streamdet.pipeline.stream_time import StreamClock
+from streamdet.storage.archive import Archive
+lazy from streamdet.pipeline.learning import Learning
+lazy from streamdet.pipeline.scoring import Scoring
+lazy from streamdet.pipeline.stored_learning import StoredLearning, restore_learning
 
 OTHER = "(other)"
 _MAX_GROUP_NAME = 200
@@ -30,6 +37,7 @@ _MAX_GROUP_NAME = 200
 class ScopeState(Struct):
     clock: list[int]
     sequence: int  # how many records have been given a place in the folder's order
+    name: str = ""
 
 
 class StoredScope(NamedTuple):
@@ -41,10 +49,12 @@ class StoredScope(NamedTuple):
     snapshot: Mapping[Owner, pa.RecordBatch]  # of the history that spans groups
     since_snapshot: Mapping[str, Iterable[Batch]]  # by group
     budget: Mapping[str, tuple[int, float]]
+    learning: StoredLearning | None
+    archive: Archive
 
 
 class Scope:
-    """Owns the folder's clock, order of records, suppressor, spanning history and groups."""
+    """Owns the folder's clock, order of records, suppressor, shared history, groups and labels."""
 
     def __init__(self, config: Config, kinds: Collection[str], name: str, secret: bytes) -> None:
         self._config, self._kinds, self._name, self._secret = config, kinds, name, secret
@@ -55,9 +65,12 @@ class Scope:
         )
         self.groups: dict[str, Group] = {}
         self._by_value: dict[str, Group] = {}  # by its value of `window.by`, in lower case
+        self.learning: Learning | None = None
+        self._scoring: Scoring | None = None
+        self._begin_learning(Archive(), 0)
 
     def state(self) -> ScopeState:
-        return ScopeState(self._clock.state.tolist(), self._sequence)
+        return ScopeState(self._clock.state.tolist(), self._sequence, self._name)
 
     def cause(self, row: int) -> Cause:
         """For events that no record causes, as at the end of the input."""
@@ -71,15 +84,20 @@ class Scope:
         spanning = (
             self.spanning.add_stored(stored.since_snapshot) if self.spanning.is_needed else {}
         )
+        frauds = defaultdict[str, list[int]](list)
+        for sequence, label in (stored.learning.standing if stored.learning else {}).items():
+            if label.verdict == FRAUD:
+                frauds[label.group].append(sequence)
         for name, own in stored.groups:
             records, values = own.records, spanning.get(name, ())
             is_whole = not own.state.window and len(values) == len(records)
-            if (
-                is_whole and records.batch.sequence()[0] < 0
-            ):  # format 1 had no features in a warm-up
+            if is_whole and records.batch.sequence()[0] < 0:
+                # Format 1 stored no features during a warm-up.
                 own = own._replace(records=replace(records, values=spanning[name]))
                 step.held.append((name, own.records))
-            self._new_group(step, name).restore(step, own)
+            group = self._new_group(step, name)
+            group.frauds.update(frauds[name])
+            group.restore(step, own)
             self._suppressor.restore_cooldowns(name, own.cooldowns)
         window = self._config.window
         # Format 1 told EUR from eur. The larger now takes both, so the other's warm-up must end.
@@ -87,6 +105,29 @@ class Scope:
             value = window.value_in(group.name).casefold() if window.by else ""
             if self._by_value.setdefault(value, group) is not group and not group.window:
                 group.end_warmup(step, self.cause(0))
+        self._begin_learning(
+            stored.archive, stored.learning.state.kept_from if stored.learning else 0
+        )
+        if self.learning and stored.learning:
+            restore_learning(self._config, self.learning, stored.learning, self.groups)
+
+    def label(self, labels: Labels) -> None:
+        """Take in labels, which apply from the next record on, or wait for their time."""
+        assert self.learning
+        self._tell_groups(self.learning.add_labels(labels, self.cause(0), self._clock.now))
+
+    def complete_fit(self, step: Step, fitted: Fitted) -> None:
+        assert self._scoring
+        self._scoring.complete(step, fitted)
+
+    def conclude(self, step: Step) -> None:
+        """End a step: score what can be scored, and turn all findings into events."""
+        if self._scoring:
+            self._scoring.advance(step)
+        self._raise_alerts(step)
+        if self.learning:
+            self.learning.note_alerts(step.alerted)
+            self.learning.finish_step(step, self.groups)
 
     def process(self, step: Step, batch: Batch, rows: Ints, *, is_history: bool) -> Group:
         """Judge records, which stand at `rows` of the pipeline's batch. Return the last group."""
@@ -97,15 +138,39 @@ class Scope:
         )
         columns = columns.append_column("clock", pa.array(self._clock.advance(batch)))
         values = self.spanning.add(batch := Batch(columns, batch.origins), before)
-        for group, own in self._by_group(step, batch):
+        shares, changes = list(self._by_group(step, batch)), dict[str, list[FraudChange]]()
+        if learning := self.learning:
+            codes = np.zeros(len(batch), np.int32)
+            for code, (_, own) in enumerate(shares):
+                codes[own] = code
+            names = pa.array([group.name for group, _ in shares]).take(codes)
+            intake = learning.take_in(learning.rows_of(batch, names), rows * PHASES)
+            changes = intake.changes
+        arrivals = []
+        for group, own in shares:
             step.groups.add(group.name)
-            if own is None:
-                group.process(step, batch, values, rows, is_history=is_history)
-            else:
-                group.process(step, batch.take(own), values[own], rows[own], is_history=is_history)
-        return group
+            part = (
+                (batch, values, rows) if own is None else (batch.take(own), values[own], rows[own])
+            )
+            taken = group.process(step, *part, changes.pop(group.name, []), is_history=is_history)
+            arrivals += [(group, records) for records in taken]
+        self._tell_groups(changes)
+        if learning:
+            learning.add_inputs(intake, arrivals, rows * PHASES)
+        return shares[-1][0]
 
-    def raise_alerts(self, step: Step) -> None:
+    def _tell_groups(self, changes: Mapping[str, list[FraudChange]]) -> None:
+        for name in changes.keys() & self.groups.keys():
+            for change in changes[name]:
+                self.groups[name].learn(change)
+
+    def _begin_learning(self, archive: Archive, first: int) -> None:
+        if self._config.labels:
+            self.learning = Learning(self._config, self._kinds, self._secret, archive, first)
+            if self.learning.model:
+                self._scoring = Scoring(self._name, self._kinds, self.learning, self.groups)
+
+    def _raise_alerts(self, step: Step) -> None:
         """Add an event for each alert that the step's findings have, suppressed or not."""
         flagged = [each.only(each.is_new) for each in step.flagged if each.alerts]
         if not flagged:
@@ -114,7 +179,12 @@ class Scope:
         others, step.events = step.events, []
         for each, reasons in zip(flagged, self._suppressor.reasons(flagged, changes), strict=True):
             group, times = self.groups[each.group], each.records.stream_times
-            group.alerts += reasons.count("")
+            is_raised, found = np.array([not reason for reason in reasons]), each.findings
+            group.alerts += int(is_raised.sum())
+            sequences = each.records.batch.sequence()[is_raised]
+            step.alerted.append(
+                Scores(self._name, found.detector, sequences, found.scores[is_raised])
+            )
             orders, resolutions = (
                 each.causes[:, 0].tolist(),
                 group.clock.resolutions(times).tolist(),

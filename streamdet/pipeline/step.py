@@ -2,32 +2,49 @@
 
 import logging
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from streamdet.alerts.findings import Cause, Flagged
 from streamdet.alerts.suppression import Suppressions
-from streamdet.core.arrays import Ints
+from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import Emitted, Notice
 from streamdet.core.records import Records
-from streamdet.detectors.base import Job
+from streamdet.detectors.base import Job, Outcome
+from streamdet.detectors.model.detector import FitJob
+from streamdet.detectors.model.fitting import Fitted
 
 # An event's `order` is the row of the batch that caused it, times `PHASES`, plus one of these. An
 # optional job's events come one phase after those of their slide.
-REJECT, SLIDE_BEFORE, _, ARRIVAL, DRIFT, SLIDE_AFTER, _, MEND, PHASES = range(9)
+REJECT, LABEL, FIT, SLIDE_BEFORE, _, ARRIVAL, DRIFT, SLIDE_AFTER, _, MEND, LABEL_AFTER, PHASES = (
+    range(12)
+)
 
 log = logging.getLogger(__name__)
 
 
+class Scores(NamedTuple):
+    """What one detector gave some records of one scope."""
+
+    scope: str
+    detector: str
+    sequences: Ints
+    scores: Floats
+
+
 class Step(Struct):
     events: list[Emitted] = []
-    jobs: list[Job] = []  # whose outcomes go to `Pipeline.complete`
+    jobs: list[Job | FitJob] = []  # whose outcomes go to `Pipeline.complete`
     notices: list[Notice] = []
     flagged: list[Flagged] = []
     groups: set[str] = set()  # those whose state has changed
     held: list[tuple[str, Records]] = []  # by group, a warm-up's records as they arrive
     records: list[tuple[str, Records]] = []  # by group, those judged; a warm-up's when it ends
+    scores: list[Scores] = []  # of every record, for a caller that wants "scores"
+    alerted: list[Scores] = []  # of the alerts that were not suppressed
+    fitted: list[Fitted] = []  # the models that have taken over
     suppressions: list[Suppressions] = []
     ids: list[Ints] = []  # the keys that `[dedupe]` now remembers
 
@@ -50,6 +67,11 @@ def cause_of(records: Records, rows: Ints, place: int, phase: int = 0) -> Cause:
 
 def in_phase(cause: Cause, phase: int) -> Cause:
     return cause._replace(order=cause.order // PHASES * PHASES + phase)
+
+
+def run_job(job: Job | FitJob, folder: str | None) -> Outcome | Fitted:
+    """Do a job, on any thread. Temporary files go in `folder`."""
+    return job.work() if isinstance(job, FitJob) else job.work(job, folder)
 
 
 def log_notices(notices: Iterable[Notice]) -> None:

@@ -1,7 +1,5 @@
 """Stream time: the latest event time accepted, guarded against clocks that are far off."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from streamdet.core.arrays import Ints
@@ -51,15 +49,6 @@ class StreamClock:
             return np.zeros(len(batch), np.int64)
         _advance(self.state, self.max_jump, stream_times := times.copy())
         return stream_times
-
-
-def runs_of(times: Ints, before: int | None) -> Iterator[tuple[slice, int | None]]:
-    """Cut stream times where they go back. Each run has the time that it came back from, if any."""
-    start, earlier = 0, before if before is not None and times[0] < before else None
-    for end in (np.flatnonzero(times[1:] < times[:-1]) + 1).tolist():
-        yield slice(start, end), earlier
-        start, earlier = end, int(times[end - 1])
-    yield slice(start, len(times)), earlier
 
 
 @kernel

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from streamdet.alerts.findings import Findings
-from streamdet.config.schema import Config
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import DAY
 from streamdet.core.records import RecentRecords, Records
@@ -22,14 +21,14 @@ _MAX_MISDATED = 500
 class Warmup:
     """Owns the records that wait to be judged together, and what is provisionally learnt."""
 
-    def __init__(self, config: Config, group: str, secret: bytes) -> None:
-        self.target = config.window.warmup_records
-        self._is_automatic = config.window.warmup is None
-        self.context = Context(config, group, Calibration(), RecentRecords(), secret)
+    def __init__(self, context: Context) -> None:
+        self.target = context.config.window.warmup_records
+        self._is_automatic = context.config.window.warmup is None
+        self.context = context._replace(wants_scores=False)
         self.alerted: dict[str, list[int]] = {}  # by detector, the records flagged on arrival
         self._times = np.empty(0, np.int64)
         self._extractor: Extractor | None = None  # None when it must be made again
-        self._detectors: dict[str, Detector] = {}  # built once a stage needs them
+        self.detectors: dict[str, Detector] = {}  # built once a stage needs them
         self._stage = 0
 
     def __len__(self) -> int:
@@ -54,9 +53,9 @@ class Warmup:
     def screen(self, held: Records) -> Iterator[Findings]:
         """Flag those among the records just taken that need not wait for the warm-up's end."""
         for kind in enabled(self.context.config):
-            if kind.name not in self._detectors and kind.may_flag_early(self.context, held):
-                self._detectors[kind.name] = self._build(kind, held.first)
-            detector = self._detectors.get(kind.name)
+            if kind.name not in self.detectors and kind.may_flag_early(self.context, held):
+                self.detectors[kind.name] = self._build(kind, held.first)
+            detector = self.detectors.get(kind.name)
             if detector and (found := detector.screen(held)) and len(found.numbers):
                 self.alerted.setdefault(found.detector, []).extend(found.numbers.tolist())
                 yield found
@@ -77,7 +76,7 @@ class Warmup:
 
     def _recompute(self, count: int) -> tuple[Extractor, Records, tuple[float, ...]]:
         """Compute the features of all that are held, with the means of the first `count`."""
-        config, _, _, recent, secret = self.context
+        config, recent, secret = self.context.config, self.context.recent, self.context.secret
         extractor, held = Extractor(config.group_plan, secret), recent.between(0, len(self))
         means = extractor.starting_means(held.batch.slice(0, count)) if count else ()
         return (
@@ -93,7 +92,7 @@ class Warmup:
         return _FIRST_STAGE << ((held // _FIRST_STAGE).bit_length() - 1)
 
     def _begin_stage(self, stage: int) -> Extractor:
-        config, self._stage, self._detectors = self.context.config, stage, {}
+        config, self._stage, self.detectors = self.context.config, stage, {}
         if not len(self):
             return Extractor(config.group_plan, self.context.secret)
         extractor, records, means = self._recompute(stage)
@@ -106,7 +105,11 @@ class Warmup:
 
     def _build(self, kind: type[Detector], count: int) -> Detector:
         """A detector for the stage, that has seen the first `count` records."""
-        config, _, calibration, recent, _ = self.context
+        config, calibration, recent = (
+            self.context.config,
+            self.context.calibration,
+            self.context.recent,
+        )
         earlier = RecentRecords()
         if count:
             earlier.append(records := recent.between(0, count))

@@ -27,6 +27,7 @@ from streamdet.pipeline.step import (
     PHASES,
     SLIDE_AFTER,
     SLIDE_BEFORE,
+    Scores,
     Step,
     cause_of,
     in_phase,
@@ -123,6 +124,10 @@ class DetectionWindow:
             earlier=self._earlier,
         )
 
+    @property
+    def calibrations(self) -> list[Calibration]:
+        return [*self._earlier, self.context.calibration]
+
     def detector_states(self) -> dict[str, Any]:
         return self._idle_states | {name: each.state for name, each in self.detectors.items()}
 
@@ -190,7 +195,11 @@ class DetectionWindow:
 
     def measure_drift(self, step: Step, records: Records, rows: Ints) -> None:
         """Measure the blocks that these records, which have just been added, complete."""
-        config, _, calibration, recent, _ = self.context
+        config, calibration, recent = (
+            self.context.config,
+            self.context.calibration,
+            self.context.recent,
+        )
         size = drift.BLOCK
         for end in range((records.first // size + 1) * size, records.end + 1, size):
             # After `relearn` or a mend, a block may lack its start.
@@ -244,6 +253,11 @@ class DetectionWindow:
         for detector in detectors:
             outcome = detector.add(records, ranges)
             step.notices += outcome.notices
+            if outcome.scores is not None:
+                scope = self.context.config.window.scope_of(self.context.group)
+                step.scores.append(
+                    Scores(scope, detector.name, records.batch.sequence(), outcome.scores)
+                )
             if outcome.findings and len(outcome.findings.numbers):
                 yield outcome.findings
 

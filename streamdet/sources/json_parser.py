@@ -49,8 +49,9 @@ class JsonParser:
         return self.parse_messages(lines, positions), len(data)
 
     def parse_messages(self, messages: Sequence[bytes], positions: Ints) -> RawRows:
-        if self._seeks_others and (found := _field_names(messages[:_SAMPLE])):
-            self._seeks_others = False
+        is_list = bool(self._schema.heading)  # where a field that shows late must not be missed
+        if self._seeks_others and (found := _field_names(messages[: None if is_list else _SAMPLE])):
+            self._seeks_others = is_list and len(self._names) < _MAX_FIELDS
             self._decode_only(list(dict.fromkeys([*self._names, *found])))
         faults = []
         try:

@@ -25,6 +25,10 @@ class Health:
 class LiveSource(Protocol):
     health: Health
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether there is known to be more, which polling again will bring."""
+
     def poll(self, seconds: float) -> Polled | None:
         """What has arrived, after waiting at most about `seconds` for anything."""
 

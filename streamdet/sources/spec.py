@@ -1,10 +1,11 @@
-"""A source, as a config describes it."""
+"""The sources of records and of labels, as a config describes them."""
 
 import re
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from streamdet.core.errors import ConfigError, quote
+from streamdet.core.formats import TimeFormat
 from streamdet.core.kafka import Connection
 
 
@@ -32,6 +33,24 @@ class SourceConfig(Connection, frozen=True):
         return (
             None if self.start in ("earliest", "latest") else parse_time("source.start", self.start)
         )
+
+
+class LabelsConfig(Connection, frozen=True):
+    paths: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    topic: str | None = None
+    schema_registry: str | None = None
+    id: str | None = None
+    verdict: str | None = None
+    time: str | None = None
+    time_format: TimeFormat | None = None
+    horizon: str = "60d"
+
+    @property
+    def source(self) -> SourceConfig:
+        """Where they are read: from the start, whole by every shard, and under no group."""
+        shared = set(self.__struct_fields__) & set(SourceConfig.__struct_fields__)
+        return SourceConfig(**{key: getattr(self, key) for key in shared}, group=None)
 
 
 def parse_time(key: str, text: str) -> int:

@@ -10,7 +10,11 @@ _START = np.datetime64("2026-03-01", "us").view(np.int64)
 _DAYS, _CARDS, _PAYMENTS = 14, 1500, 70_000
 _QUIET_DAYS = 3  # no fraud until the warm-up is over and cards have a history
 _MINUTE = 1 / 1440
-_SHOPS = np.array(
+_SHOPS = 200
+_COMPROMISED_ON = (3, 3.5, 4.5, 6.5, 8, 9.5)  # the day, for each of the first shops
+_DAYS_UNTIL_SHUT = 4
+_CHARGEBACK_HOURS = (12, 36)
+_KINDS_OF_SHOP = np.array(
     ["grocer", "fuel", "cafe", "pharmacy", "transport", "books", "clothes", "gadgets"]
 )
 _HOME_TOWNS = np.array([[51.51, -0.13], [48.86, 2.35], [52.52, 13.4], [40.42, -3.7], [41.9, 12.5]])
@@ -22,11 +26,12 @@ FRAUDS = {
     "testing": "a burst of card testing",
     "travel": "impossible travel",
     "ordinary": "a stolen card used for ordinary amounts",
+    "shop": "ordinary amounts at a compromised shop",
 }
 
 
 def card_traffic(seed: int) -> pa.Table:
-    """Payments in time order. `fraud_kind` is a key of `FRAUDS`, or empty; a case is one card's."""
+    """Payments in time order. `fraud_kind` is a key of `FRAUDS`, or empty; see `case_of`."""
     rng = np.random.default_rng(seed)
     habits = rng.uniform(6, 90, _CARDS)  # each card's usual amount
 
@@ -54,6 +59,10 @@ def card_traffic(seed: int) -> pa.Table:
     frauds = np.repeat(list(parts), [len(part[0]) for part in parts.values()])
     places = _HOME_TOWNS[cards % len(_HOME_TOWNS)] + rng.normal(0, 0.01, (len(cards), 2))
     places[frauds == "travel"] = _FAR_AWAY
+    shops = np.random.default_rng([seed, 1]).integers(_SHOPS, size=len(cards))
+    for shop, day in enumerate(_COMPROMISED_ON):
+        shops[(shops == shop) & (days >= day + _DAYS_UNTIL_SHUT)] += _SHOPS  # another takes over
+        frauds[(shops == shop) & (days >= day) & (frauds == "")] = "shop"
     order = np.argsort(days)
     seconds = ((_START + days[order] * DAY) // SECOND).astype("M8[s]")
     return pa.table(
@@ -61,7 +70,8 @@ def card_traffic(seed: int) -> pa.Table:
             "id": [f"t{number:05}" for number in range(len(order))],
             "time": np.datetime_as_string(seconds, timezone="UTC"),
             "card": [f"c{card:04}" for card in cards[order].tolist()],
-            "merchant": rng.choice(_SHOPS, len(order)),
+            "merchant": rng.choice(_KINDS_OF_SHOP, len(order)),
+            "shop": [f"s{shop:03}" for shop in shops[order].tolist()],
             "amount": amounts[order].round(2),
             "lat": places[order, 0].round(4),
             "lon": places[order, 1].round(4),
@@ -69,3 +79,19 @@ def card_traffic(seed: int) -> pa.Table:
             "fraud_kind": frauds[order],
         }
     )
+
+
+def case_of(payment: dict[str, str]) -> tuple[str, str]:
+    """The kind of a fraud, and the card or shop that it has befallen."""
+    return payment["fraud_kind"], payment["shop" if payment["fraud_kind"] == "shop" else "card"]
+
+
+def chargebacks(traffic: pa.Table, seed: int) -> pa.Table:
+    """Each fraud's id, and when it was reported: about a day later, so that two weeks will do."""
+    frauds = traffic.filter(traffic["fraud"])
+    hours = np.random.default_rng([seed, 2]).uniform(*_CHARGEBACK_HOURS, len(frauds))
+    times = frauds["time"].cast(pa.timestamp("s", "UTC")).to_numpy() + (hours * 3600).astype(
+        "m8[s]"
+    )
+    reported = np.datetime_as_string(times, timezone="UTC")
+    return pa.table({"id": frauds["id"], "reported_at": reported}).sort_by("reported_at")

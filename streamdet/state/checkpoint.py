@@ -31,8 +31,11 @@ class Checkpoint:
         self._ids_saved = database.load_one("ids", "") or 0
         self._id_shapes = database.load_one("id_shapes", "") or []
 
-    def restore(self, kinds: Collection[str]) -> tuple[Pipeline, Step]:
-        """Return the pipeline as it was last saved, and the work that it had left to do."""
+    def restore(self, kinds: Collection[str], scope: str = "") -> tuple[Pipeline, Step]:
+        """Return the pipeline as it was last saved, and the work that it had left to do.
+
+        `scope` is the folder's partition, if it has one.
+        """
         database, config = self._database, self._config
         pipeline = Pipeline(config, kinds, secret := self._secret)
         pages = self._ids.read(self._ids_saved - config.dedupe.last) if config.dedupe else ()
@@ -44,7 +47,7 @@ class Checkpoint:
             msgspec.convert(database.load_one("counts", "") or {}, Totals),
             (np.column_stack(page.columns) for _, page in pages),
             self._id_shapes,
-            self._scope.load(saved, groups, secret) if saved else None,
+            self._scope.load(saved, groups, secret, scope),
         )
 
     def save(self, pipeline: Pipeline, step: Step) -> None:
@@ -57,7 +60,7 @@ class Checkpoint:
             for name, cooldowns in changes.cooldowns.items():
                 database.save(f"cooldown:{name}", cooldowns)
         for scope in pipeline.scopes.values():  # a folder has one
-            self._scope.save(scope)
+            self._scope.save(scope, step)
         for name in step.groups:
             self._store(name).save(pipeline.groups[name], self._scope.needed_from(name))
         database.save("counts", {"": pipeline.counts})

@@ -107,7 +107,7 @@ class GroupStore:
             if self.history.is_due(history, state.arrived - self._snapshot_at):
                 self.history.save(history)
                 self._snapshot_at = state.arrived
-            retained = state.arrived - self._config.state.retain_records
+            retained = state.arrived - self._config.retain_records
             self.records.drop_before(
                 min(state.window.first, self._snapshot_at, needed_from, retained)
             )

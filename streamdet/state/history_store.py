@@ -13,13 +13,12 @@ _MIN_SNAPSHOT_GAP = 100_000
 
 
 class HistoryStore:
-    """Owns the snapshot of one group's history, or with no group, of the one that spans them."""
+    """Owns one history's snapshot."""
 
-    def __init__(self, database: Database, config: Config, group: str | None) -> None:
-        self._database, self._prefix = database, f"history:{as_json(group)}:"
-        self._least_gap = min(
-            max(config.state.retain_records, config.window.capacity), _MIN_SNAPSHOT_GAP
-        )
+    def __init__(self, database: Database, config: Config, name: str | list[str] | None) -> None:
+        """`name` is a group's, None for the history that spans groups, or ["model"]."""
+        self._database, self._prefix = database, f"history:{as_json(name)}:"
+        self._least_gap = min(max(config.retain_records, config.window.capacity), _MIN_SNAPSHOT_GAP)
         self._rewrites = 0
 
     def load(self, plan: FeaturePlan) -> dict[Owner, pa.RecordBatch]:

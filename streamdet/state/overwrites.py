@@ -46,7 +46,7 @@ def _identity(path: Path | str) -> object:
 
 
 def _secrets_of(config: Config) -> list[str | None]:
-    files = (path for endpoint in (config.source, *config.sinks) for path in endpoint.tls_files)
+    files = (path for endpoint in (*config.sources, *config.sinks) for path in endpoint.tls_files)
     return [config.state.key_file, *files]
 
 
@@ -59,7 +59,9 @@ def _role_of(path: Path, config: Config | None, inputs: list[Path], to_sinks: bo
             return "part of a state folder"
     if not path.exists():
         return None
-    globs = config.source.paths + config.state.prime if config else ()
+    globs = (
+        [*(p for each in config.sources for p in each.paths), *config.state.prime] if config else []
+    )
     if any(matches_glob(str(path), each) for each in globs):
         return "one of the config's inputs"
     configured = config.sinks if config else ()

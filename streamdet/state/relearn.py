@@ -26,6 +26,7 @@ from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.pipeline.window import WindowState
 from streamdet.state.folders import secret_of
 from streamdet.state.group_store import GroupStore, SavedGroup, saved_groups
+from streamdet.state.label_store import LabelStore
 from streamdet.state.scope_store import ScopeStore
 from streamdet.state.stored_records import from_pages, with_features
 from streamdet.storage.database import Database
@@ -62,6 +63,12 @@ def relearn(database: Database, config: Config, fresh: bool) -> Iterator[str]:
         raise ConfigError("window.by has changed; add --fresh to drop the stored records")
     else:
         yield from _relearn_groups(database, config, stores, scope)
+    labels = LabelStore(database, config)
+    if fresh:
+        labels.clear()
+    elif config.labels and labels.is_damaged():
+        labels.clear_ledger()
+        yield "the ledger of records to label is damaged, and is made again from those retained"
     if not saved_groups(database):
         scope.clear()
 
@@ -235,7 +242,9 @@ class _Relearning:
         self._store.history.save(extractor.history)
         examples = Records(0, examples.batch, examples.stream_times, values)
         calibration = calibrate(
-            config, Calibration(means, mended=window.calibration.mended), examples
+            config,
+            Calibration(means, unit=window.calibration.unit, mended=window.calibration.mended),
+            examples,
         )
         return replace(
             window, calibration=calibration, drift={}, drifting=[], run=mending.Run(), earlier=[]

@@ -73,7 +73,10 @@ def from_pages(
     # Where stream time went back, the times before were lowered to it.
     times = np.minimum.accumulate(page["stamp"].to_numpy()[::-1])[::-1].copy()
     # Format 1 stored neither, so its records go by their times, and come before all later ones.
-    columns["sequence"] = pc.coalesce(column("sequence", pa.int64()), pa.array(times - 2**62))
+    columns["sequence"] = pc.coalesce(
+        column("sequence", pa.int64()),
+        pa.array(times - 2**62 + listed[0][0] + np.arange(len(page))),
+    )
     columns["clock"] = pc.coalesce(column("clock", pa.int64()), page["stamp"])
     values = np.empty((len(page), len(config.features)))
     for place, name in enumerate(config.features):

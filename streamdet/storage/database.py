@@ -132,6 +132,9 @@ class Database:
         rows = self._settings("WHERE kind = ?", kind)
         return {name: msgspec.json.decode(value) for name, value in rows}
 
+    def names(self, kind: str) -> list[str]:
+        return [name for (name,) in self.run("SELECT name FROM settings WHERE kind = ?", kind)]
+
     def load_one(self, kind: str, name: str) -> Any:
         rows = self._settings("WHERE kind = ? AND name = ?", kind, name)
         return msgspec.json.decode(rows[0][1]) if rows else None

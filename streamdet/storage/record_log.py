@@ -4,8 +4,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
+from streamdet.core.arrays import Ints
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState, decode_page, encode_page, read_page, write_page
 
@@ -72,19 +74,24 @@ class RecordLog:
             self._database.run(f"UPDATE {table} SET log = ? WHERE log = ?", name, self.name)
         self.name = name
 
-    def read(self, start: int = 0, *, strict: bool = True) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def read(
+        self, start: int = 0, *, strict: bool = True, holding: Ints | None = None
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Runs of records from number `start` on, each with its first number.
 
         Unless `strict`, damaged ones are left out.
+        Given the numbers `holding`, so are runs that have none of them.
         """
         # One statement, so that a reader beside the daemon sees each record once.
         query = (
-            "SELECT first, id, checksum, NULL FROM pages WHERE log = ?1 AND first + rows > ?2 "
-            "UNION ALL SELECT first, id, checksum, page FROM tail WHERE log = ?1 "
+            "SELECT first, rows, id, checksum, NULL FROM pages WHERE log = ?1 AND first + rows > ?2 "
+            "UNION ALL SELECT first, rows, id, checksum, page FROM tail WHERE log = ?1 "
             "AND first + rows > ?2 ORDER BY first, id"
         )
         database = self._database
-        for first, page, checksum, data in database.run(query, self.name, start):
+        for first, rows, page, checksum, data in database.run(query, self.name, start):
+            if holding is not None and not np.ptp(np.searchsorted(holding, [first, first + rows])):
+                continue
             try:
                 if data is None:
                     part = read_page(page_path(database, page), checksum)
@@ -102,7 +109,10 @@ class RecordLog:
 
 def join_pages(parts: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
     """The fields that are kept may have changed between them; one that a part lacks is null."""
-    joined = pa.concat_tables(map(pa.table, parts), promote_options="default")
+    first, *others = listed = list(parts)
+    if all(each.schema == first.schema for each in others):
+        return pa.concat_batches(listed) if others else first
+    joined = pa.concat_tables(map(pa.table, listed), promote_options="default")
     return joined.combine_chunks().to_batches()[0]
 
 

@@ -11,8 +11,8 @@ from msgspec.structs import asdict
 
 from streamdet.core.events import Alert, Emitted, Outlier
 from streamdet.offline.scan.table import ScanTable
-from streamdet.offline.score_tables import LIMIT_NOTE, quality_table, trial_table
-from streamdet.offline.tuning import Trial
+from streamdet.offline.score_tables import LIMIT_NOTE, findings_of, quality_table, trial_table
+from streamdet.offline.tuning import ScoreTrial, Trial
 from streamdet.pipeline.counts import Counts, Summary
 from streamdet.pipeline.pipeline import Pipeline
 from streamdet.sources.files.reader import path_text
@@ -24,6 +24,7 @@ from streamdet.web.window_view import WindowView
 
 MAX_LISTED = 500
 MAX_IN_CSV = 100_000
+_TRIALS_NOTE = "A radius gives distance alerts, and a min_score the model's."
 _CELLS_ACROSS = 20  # radii, where LOF leaves the picture without one
 
 
@@ -71,7 +72,7 @@ class ReplayReport:
             projected=len(config.coordinates) > 2,
             rate=alert_rate(np.array(self._stream_times)) if config.fields.time else None,
             scores=summary.quality and quality_table(summary.quality),
-            note=LIMIT_NOTE,
+            note=" ".join([*findings_of(summary.quality), LIMIT_NOTE]) if summary.quality else "",
             alerts=alerts[:MAX_LISTED],
         )
 
@@ -129,17 +130,24 @@ class ScanReport:
         return heapq.nsmallest(MAX_IN_CSV, self._outliers, key=lambda each: each.neighbors or 0)
 
 
-def tune_report(inputs: Sequence[str], counts: Counts, trials: Sequence[Trial]) -> str:
-    rows = [list(asdict(trials[0])), *(list(asdict(trial).values()) for trial in trials)]
-    labelled = any(trial.limit is not None for trial in trials)
+def tune_report(
+    inputs: Sequence[str],
+    counts: Counts,
+    trials: Sequence[Trial],
+    score_trials: Sequence[ScoreTrial],
+) -> str:
+    listed = [asdict(trial) for trial in (*trials, *score_trials)]
+    keys = list(dict.fromkeys(key for trial in listed for key in trial))
+    labelled = any(trial["limit"] is not None for trial in listed)
+    tables = [trial_table(each) for each in (trials, score_trials) if each]
     return _report(
         "Tuning",
         inputs,
         counts,
-        rows,
-        curves=trade_off(trials),
-        scores=trial_table(trials),
-        note=f"These are distance alerts. {LIMIT_NOTE if labelled else ''}",
+        [keys, *(list(map(trial.get, keys)) for trial in listed)],
+        curves=trade_off(trials) if trials else None,
+        scores=[row for table in tables for row in table],
+        note=f"{_TRIALS_NOTE} {LIMIT_NOTE if labelled else ''}",
     )
 
 

@@ -35,7 +35,7 @@ class WindowView(NamedTuple):
         return cls(
             group.name,
             [measures[axis] for axis in axes],
-            grid.points(start, end).take(axes, axis=1),
+            grid.visible_points().take(axes, axis=1),
             grid.points_of(outliers[outliers >= start]).take(axes, axis=1),
             grid.radius,
             grid.threshold.at(end - start),

@@ -154,6 +154,10 @@ class LivePage:
                 not sink.trouble,
                 f"{sink.trouble}, with {waiting}" if sink.trouble else waiting,
             )
+        if stats := status.learning:
+            matched = sum(each.counts.matched + each.counts.matched_later for each in stats)
+            known = f"{matched:,} matched; {sum(each.frauds for each in stats):,} frauds are known"
+            yield "labels", not status.label_problems, "; ".join(status.label_problems) or known
         if config.audit:
             outcome = f"{counts.audits:,} run, {counts.audit_mismatches:,} disagreed"
             yield "audits", not counts.audit_mismatches, outcome

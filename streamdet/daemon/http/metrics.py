@@ -1,13 +1,14 @@
 """The daemon's Prometheus metrics. Every label comes from the config, and none from a record."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from streamdet.daemon.status import Status
-from streamdet.detectors.registry import DETECTORS
+from streamdet.detectors.registry import detector_names
 from streamdet.distance.colours import COLOURS
 from streamdet.features.spec import value_text
 
@@ -35,13 +36,15 @@ class Metrics(Collector):
         yield from self._of_records()
         yield from self._of_windows()
         yield from self._of_listed_groups()
+        yield from self._of_labels()
+        yield from self._of_model()
         yield from self._of_ends()
         yield from self._status.latency.collect()
 
     def _of_records(self) -> list[Metric]:
         counts, audit = self._status.counts, self._status.partitions.last_audit
         outcomes = {outcome: getattr(counts, outcome) for outcome in _OUTCOMES}
-        alerts = {each.name: counts.by_detector.get(each.name, 0) for each in DETECTORS}
+        alerts = {name: counts.by_detector.get(name, 0) for name in detector_names()}
         passes = {"cell-disk": 0.0, "nested-loop": 0.0}
         passes |= {audit.algorithm: audit.passes} if audit else {}
         return [
@@ -114,6 +117,62 @@ class Metrics(Collector):
         for name, meaning, field in _BY_GROUP:
             totals = {value: sum(getattr(g, field) for g in own) for value, own in members.items()}
             yield _metric(name, meaning, totals, "group")
+
+    def _of_labels(self) -> list[Metric]:
+        status, stats = self._status, self._status.learning
+        # Each partition is given every label, so one that it does not match may be another's.
+        is_split = status.partitions.config.window.scope == "partition"
+        unmatched = sum(each.counts.unmatched for each in stats)
+        outcomes = {
+            "matched": sum(each.counts.matched for each in stats),
+            "unmatched": 0 if is_split else unmatched,
+            "elsewhere": unmatched if is_split else 0,
+            "rejected": max((each.counts.rejected for each in stats), default=0),
+        }
+        later = sum(each.counts.matched_later for each in stats)
+        waiting = {
+            "time": sum(each.future for each in stats),
+            "record": sum(each.early for each in stats),
+        }
+        needed = max((each.records_for_horizon for each in stats), default=0)
+        meaning = "Alerts within the horizon whose record has a label."
+        on_alerts = GaugeMetricFamily(
+            "streamdet_labelled_alerts", meaning, labels=["detector", "verdict"]
+        )
+        for pair in product(detector_names(), ("fraud", "honest")):
+            on_alerts.add_metric(pair, sum(each.on_alerts.get(pair, 0) for each in stats))
+        return [
+            _metric("labels_total", "Labels whose time has come.", outcomes, "outcome"),
+            _metric("labels_matched_later_total", "Labels that came before their record.", later),
+            _metric(
+                "waiting_labels", "Labels that wait for their time or record.", waiting, "reason"
+            ),
+            _metric(
+                "label_source_up", "1 unless the labels cannot be read.", not status.label_problems
+            ),
+            _metric(
+                "known_frauds", "Confirmed frauds within the horizon.", sum(e.frauds for e in stats)
+            ),
+            _metric(
+                "retain_records_needed", "To cover labels.horizon; 0 if it is covered.", needed
+            ),
+            on_alerts,
+        ]
+
+    def _of_model(self) -> list[Metric]:
+        stats = self._status.learning
+        age = max((each.model_age or 0 for each in stats), default=0)
+        silent = sum(bool(each.silence) for each in stats)
+        return [
+            _metric("model_fits_total", "Fits of the model.", sum(each.fits for each in stats)),
+            _metric("model_age_seconds", "Stream time since the model in use was fitted.", age),
+            _metric("model_silent", "State folders whose model has yet to be fitted.", silent),
+            _metric(
+                "model_waiting_records",
+                "Records that wait for a fit.",
+                self._status.partitions.unscored,
+            ),
+        ]
 
     def _of_ends(self) -> list[Metric]:
         status, source, sinks = self._status, self._status.source, self._status.sinks.items()

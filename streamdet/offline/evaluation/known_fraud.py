@@ -1,59 +1,184 @@
-"""Reads which records are fraud: from a column of labels, or from a file of ids."""
+"""The labels of a replay: which records prove to be fraud, and when that became known."""
 
+import glob
+import logging
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+from msgspec.structs import replace
 
-from streamdet.core.arrays import Bools
-from streamdet.core.batch import Batch, InputSchema
+from streamdet.config.schema import Config
+from streamdet.config.units import parse_span
+from streamdet.core.arrays import Bools, Ints
+from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError, quote
+from streamdet.core.labels import FRAUD, Labels
 from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.reader import Files
-from streamdet.sources.infer import vocabulary as words
-from streamdet.sources.infer.profile import Column
+from streamdet.sources.spec import LabelsConfig
+lazy from streamdet.features.keys import NO_SECRET, hash_texts, id_keys, with_keys
+lazy from streamdet.sources.kafka.history import TopicHistory
+lazy from streamdet.sources.labels import LabelReader, verdict_of
 
-_YES = {"true", "t", "yes", "y", "fraud", "fraudulent", "confirmed", "chargeback"}
-_NO = {"false", "f", "no", "n", "", "legit", "legitimate", "genuine", "normal", "ok", "null", "nan"}
+_BLANKS = ("", "null", "nan")
 
-
-def labels_in(batch: Batch, column: str) -> Bools:
-    coded = batch.other_texts(column).fill_null("").dictionary_encode()
-    meanings = [_means_fraud(column, text) for text in coded.dictionary.to_pylist()]
-    return np.array(meanings, np.bool_).take(np.asarray(coded.indices))
+log = logging.getLogger(__name__)
 
 
-def read_fraud_ids(path: Path, id_field: str | None) -> tuple[pa.StringArray, int]:
-    """Return the ids, and their number without a first line that may be a heading."""
-    try:
-        batches = list(Files([str(path)], InputSchema((), others=True).with_label(id_field)))
-    except MissingColumn:
-        batches, id_field = list(Files([str(path)], InputSchema((), others=True))), None
-    ids, doubtful = set[str](), set[str]()
-    for batch in batches:
-        if bad := batch.rejected:
-            raise ConfigError(f"{path} line {bad[0].position}: {bad[0].reason}")
-        columns = [Column(name, batch.other_texts(name)) for name in batch.others]
-        best = max(columns, key=lambda column: words.weight(column.words, words.ID))
-        listed, name = np.ones(len(batch), np.bool_), id_field or best.name
-        for column in columns:
-            if column.name != name and column.is_label:
-                listed &= labels_in(batch, column.name)
-        ids.update(filter(None, batch.other_texts(name).filter(listed).to_pylist()))
-        has_heading = batch.columns["position"][0].as_py() > 1
-        doubtful |= {name} if has_heading and not id_field else set()
-    if not batches:
-        doubtful = set(path.read_text("utf-8-sig", errors="replace").split())
-    return pa.array(ids | doubtful, pa.string()), len(ids)
+class LabelOptions(NamedTuple):
+    """What the command line says of labels."""
+
+    column: str | None = None
+    path: Path | None = None
+    delay: str | None = None
+    time: str | None = None
+
+    @property
+    def are_timed(self) -> bool:
+        return bool(self.delay or self.time)
 
 
-def _means_fraud(column: str, label: str) -> bool:
-    if label.casefold() in _YES | _NO:
-        return label.casefold() in _YES
-    try:
-        return float(label.replace(",", ".")) != 0
-    except ValueError:
+class KnownFraud:
+    """Owns the labels that are listed in files or a topic, and hands each out before its time."""
+
+    def __init__(self, config: Config, options: LabelOptions, encoding: str | None = None) -> None:
+        _check(config, options)
+        self._config, self._options, self._column = config, options, options.column
+        delay = options.delay
+        self._delay = parse_span("--label-delay", delay, zero=True).microseconds if delay else None
+        configured = _read_configured(config) if not options.path else None
+        listed = _read_given(config, options, encoding) if options.path else configured
+        self.is_scored = bool(options.column or options.path or (listed and len(listed.ids)))
+        self._fraud_keys = _fraud_keys(listed) if listed else np.empty(0, np.int64)
+        self._timed = None  # in the order of their times
+        self._rejects = listed.rejects if listed else ()
+        if listed and listed.times is not None and (options.column or self._delay is None):
+            self._timed = listed.take(np.argsort(listed.times, kind="stable"))
+        self._handed_out = 0
+        self.is_fed = self._delay is not None or self._timed is not None
+        if self._rejects:
+            first = f"{self._rejects[0].place}: {self._rejects[0].reason}"
+            log.warning("rejected %d labels, the first at %s", len(self._rejects), first)
+        if self._delay is not None and not self.is_scored:
+            raise ConfigError("--label-delay needs labels; add --label or --labels")
+
+    @property
+    def config(self) -> Config:
+        """The one to run: with `[labels]` if any are fed, and otherwise without the model."""
+        config = self._config
+        if self.is_fed:
+            return replace(config, labels=config.labels or LabelsConfig())
+        if config.model:
+            log.info("the model is silent: add --label-delay to say when labels became known")
+        return replace(config, labels=None, model=None)
+
+    def is_fraud(self, batch: Batch) -> Bools:
+        """The records must have their keys."""
+        if self._column:
+            return _labels_in(batch, self._column)
+        return np.isin(id_keys(batch, self._config.fields.id, NO_SECRET), self._fraud_keys)
+
+    def due_before(self, batch: Batch | None) -> list[Labels]:
+        """The labels to feed before a batch, or at the end of the input."""
+        due, times = [], batch.times() if batch is not None else None
+        if self._timed and self._timed.times is not None:
+            end = len(self._timed.times)
+            if times is not None:
+                end = int(self._timed.times.searchsorted(times.max(initial=-(2**63)), "right"))
+            due.append(self._timed.take(np.arange(self._handed_out, end)))
+            self._handed_out = max(end, self._handed_out)
+        if self._delay is not None and batch is not None and times is not None:
+            field = self._config.fields.id
+            keyed = batch if self._column else with_keys(batch, filter(None, [field]), NO_SECRET)
+            rows = np.flatnonzero(self.is_fraud(keyed))
+            ids = batch.take(rows).record_id_column(field)
+            due.append(Labels(ids, np.full(len(rows), FRAUD), times[rows] + self._delay))
+        if due:
+            due[0], self._rejects = due[0]._replace(rejects=self._rejects), ()
+        return [each for each in due if len(each.ids) or each.rejects]
+
+    def check_found(self, frauds: int) -> None:
+        """`frauds` of the judged records were listed as fraud."""
+        if self._options.path and not frauds:
+            raise ConfigError("none of the ids of fraud in --labels is that of a judged record")
+        if frauds < len(self._fraud_keys) and not self._column:
+            log.warning(
+                "only %d of the %d ids of fraud are those of judged records",
+                frauds,
+                len(self._fraud_keys),
+            )
+
+
+def _check(config: Config, options: LabelOptions) -> None:
+    if options.column and options.path:
+        raise ConfigError("give --label or --labels, and not both")
+    if options.time and (options.delay or not options.path):
         raise ConfigError(
-            f"the label {quote(column)} has the value {quote(label)}; write fraud as 1, true or "
-            "yes, and the rest as 0, false, no or nothing"
-        ) from None
+            "--label-time is a column of the --labels file, in place of --label-delay"
+        )
+    if options.are_timed and not config.fields.time:
+        raise ConfigError("labels that come late need the records' time; name it with --time")
+    if config.model and options.column and options.are_timed:
+        used = [
+            *config.model_keys,
+            *config.model.numbers,
+            *(f.field for f in config.features.values()),
+        ]
+        if options.column.casefold() in (name.casefold() for name in filter(None, used)):
+            raise ConfigError(f"the label {quote(options.column)} is among the model's inputs")
+
+
+def _read_configured(config: Config) -> Labels | None:
+    if not (settings := config.labels):
+        return None
+    reader = LabelReader(settings, config.fields.id)
+    if settings.topic:
+        schema = reader.schema(config.fields.time_format).with_default_formats()
+        return _read(reader, TopicHistory(settings.source, schema, None, None))
+    paths = [path for each in settings.paths for path in sorted(glob.glob(each, recursive=True))]
+    if settings.paths and not paths:
+        log.warning("no file matches labels.paths")
+    return _read(reader, Files(paths, reader.schema(), settings.encoding)) if paths else None
+
+
+def _read_given(config: Config, options: LabelOptions, encoding: str | None) -> Labels:
+    def read(settings: LabelsConfig) -> Labels:
+        reader = LabelReader(
+            replace(settings, time=options.time or settings.time), config.fields.id
+        )
+        return _read(
+            reader, Files([str(options.path)], reader.schema(), encoding or settings.encoding)
+        )
+
+    try:
+        return read(config.labels or LabelsConfig())
+    except MissingColumn:  # the file need not have the columns of the config's
+        return read(LabelsConfig())
+
+
+def _read(reader: LabelReader, batches: Iterable[Batch]) -> Labels:
+    return Labels.join(list(map(reader.read, batches)))
+
+
+def _fraud_keys(labels: Labels) -> Ints:
+    """The ids whose latest label is fraud."""
+    times = np.zeros(len(labels.ids)) if labels.times is None else labels.times
+    latest_first = np.argsort(times, kind="stable")[::-1]
+    keys, places = np.unique(hash_texts(labels.ids, NO_SECRET)[latest_first, 0], return_index=True)
+    frauds: Ints = keys[labels.verdicts[latest_first[places]] == FRAUD]
+    return frauds
+
+
+def _labels_in(batch: Batch, column: str) -> Bools:
+    coded = batch.other_texts(column).fill_null("").dictionary_encode()
+    meanings = []
+    for text in coded.dictionary.to_pylist():
+        if (verdict := verdict_of(text)) is None and text.casefold() not in _BLANKS:
+            raise ConfigError(
+                f"the label {quote(column)} has the value {quote(text)}; write fraud as 1, true or "
+                "yes, and the rest as 0, false, no or nothing"
+            )
+        meanings.append(verdict == FRAUD)
+    return np.array(meanings, np.bool_).take(np.asarray(coded.indices))

@@ -1,6 +1,6 @@
 """Measures one record against the window that it arrived to, whether or not it was flagged."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,15 @@ from streamdet.alerts.text import iso_time
 from streamdet.config.schema import Config
 from streamdet.config.units import Span
 from streamdet.core.batch import Batch
-from streamdet.core.events import Alert, FeatureValue, Neighbour, Position, Suppressed, alert_in
+from streamdet.core.events import (
+    Alert,
+    Contribution,
+    FeatureValue,
+    Neighbour,
+    Position,
+    Suppressed,
+    alert_in,
+)
 from streamdet.core.records import RecentRecords, Records
 from streamdet.core.window_range import WindowRange
 from streamdet.detectors.base import Context
@@ -22,6 +30,9 @@ from streamdet.features.calibration import Calibration
 from streamdet.features.keys import key_column
 from streamdet.pipeline.mending import BLOCK, as_judged
 from streamdet.pipeline.ranges import limits_of
+lazy from streamdet.detectors.model.detector import explained
+lazy from streamdet.detectors.model.fitting import Scorer
+lazy from streamdet.pipeline.labels import Standing
 
 MAX_EXPLAINED = 10  # records with one id
 
@@ -38,6 +49,8 @@ class Explanation(Struct, tag="explanation", kw_only=True):
     scores: dict[str, float | None] = {}  # on arrival, by detector
     features: dict[str, FeatureValue] = {}
     nearest: list[Neighbour] = []
+    inputs: dict[str, Contribution] = {}  # those that weighed most with the model
+    label: str | None = None  # the verdict that stands
     events: list[Alert | Suppressed] = []
 
 
@@ -48,6 +61,18 @@ class RecordContext(NamedTuple):
     number: int
     warmup: int  # how many records it had
     calibration: Calibration
+    labels: Mapping[int, Standing]  # by sequence
+
+    @property
+    def frauds(self) -> set[int]:
+        """The records that were confirmed as fraud when this one was judged, by sequence."""
+        sequences = self.records.batch.sequence()
+        first, last = int(sequences[0]), int(sequences[-1])
+        return {
+            each
+            for each, label in self.labels.items()
+            if each >= first and label.is_fraud_for(last)
+        }
 
 
 def rows_with_id(config: Config, batch: Batch, record_id: str, secret: bytes) -> list[int]:
@@ -92,7 +117,7 @@ def add_events(explanation: Explanation, events: Iterable[Alert | Suppressed]) -
 
 def measure(config: Config, around: RecordContext, explanation: Explanation, secret: bytes) -> None:
     """Fill in the scores, and give reasons for the detectors that raised nothing."""
-    context = Context(config, "", around.calibration, RecentRecords(), secret)
+    context = Context(config, "", around.calibration, RecentRecords(), secret, around.frauds)
     recent = (context := as_judged(context, around.records)).recent
     own = recent.take(np.array([around.number]))
     (explanation.features,) = feature_values(config, own.values, around.calibration, own.values * 0)
@@ -113,6 +138,32 @@ def measure(config: Config, around: RecordContext, explanation: Explanation, sec
                 )
         if all(alert_in(event).detector != kind.name for event in explanation.events):
             explanation.reasons.append(f"no {kind.name} alert: {reason}")
+
+
+def ask_model(
+    config: Config,
+    scorer: Scorer | None,
+    record: Records,
+    row: pa.RecordBatch | None,
+    explanation: Explanation,
+) -> None:
+    """Add the model's score, and its reasons unless it raised an alert. `row` has its inputs."""
+    assert config.model
+    reason = "none had been fitted when it arrived, or that one is no longer kept"
+    if row is None:
+        reason = "its inputs are no longer kept"
+    elif scorer:
+        score = explanation.scores["model"] = float(scorer.scores(scorer.matrix(row))[0])
+        wording = explained(config, scorer, record, row)
+        explanation.inputs = wording.contributions(0)
+        reason = (
+            f"its chance of fraud is {score:.3g}, and an alert takes {config.model.min_score:g}"
+        )
+        for heading, against in (("For fraud", False), ("Against", True)):
+            if reasons := wording.reasons(0, against=against):
+                reason += f". {heading}: {'; '.join(reasons)}"
+    if all(alert_in(event).detector != "model" for event in explanation.events):
+        explanation.reasons.append(f"no model alert: {reason}")
 
 
 def _window(context: Context, around: RecordContext, delay: Span) -> range:

@@ -1,6 +1,6 @@
 """Explains a record that a daemon's state folder retains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import islice, takewhile
 
@@ -10,6 +10,8 @@ import numpy as np
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 from streamdet.core.events import Alert, Suppressed, alert_in
+from streamdet.core.labels import VERDICTS
+from streamdet.detectors.model.fitting import Scorer
 from streamdet.detectors.registry import apply_config, enabled
 from streamdet.features.keys import NO_SECRET
 from streamdet.offline.explain.explanation import (
@@ -17,15 +19,18 @@ from streamdet.offline.explain.explanation import (
     Explanation,
     RecordContext,
     add_events,
+    ask_model,
     identify,
     measure,
     rows_with_id,
 )
 from streamdet.pipeline.group import GroupState
+from streamdet.pipeline.labels import Standing
 from streamdet.pipeline.mending import BLOCK
 from streamdet.pipeline.ranges import limits_of
 from streamdet.state.folders import open_folder, secret_of, state_folders
 from streamdet.state.group_store import FeatureSchema, records_of, saved_groups
+from streamdet.state.label_store import LabelStore
 from streamdet.state.stored_records import from_pages
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal
@@ -63,6 +68,8 @@ def _from_pages(config: Config, database: Database, record_id: str) -> Iterator[
         secret = secret_of(database, config)
     except StreamdetError, OSError:  # without the key, an id is found only as events show it
         secret = NO_SECRET
+    store = LabelStore(database, config)
+    labels = store.standing() if config.labels else {}
     for name, saved in saved_groups(database).items():
         if saved.schema != FeatureSchema.of(config, secret):
             raise ConfigError(
@@ -73,7 +80,24 @@ def _from_pages(config: Config, database: Database, record_id: str) -> Iterator[
             for row in rows_with_id(config, records.batch, record_id, secret):
                 explanation = identify(config, records.batch, row, name)
                 add_events(explanation, _alerts_of(database, explanation.record_id))
-                _measure(config, log, saved.state, records.first + row, explanation, secret)
+                _measure(
+                    config,
+                    log,
+                    saved.state,
+                    number := records.first + row,
+                    explanation,
+                    secret,
+                    labels,
+                )
+                sequence = int(records.batch.sequence()[row])
+                if label := labels.get(sequence):
+                    explanation.label = VERDICTS[label.verdict]
+                if config.model and store.is_waiting(name, number):
+                    explanation.reasons.append("the model will score it once its fit has ended")
+                elif config.model:
+                    scorer = Scorer(fitted) if (fitted := store.model_for(sequence)) else None
+                    record = records.between(number, number + 1)
+                    ask_model(config, scorer, record, store.row_of(sequence), explanation)
                 yield explanation
 
 
@@ -84,6 +108,7 @@ def _measure(
     number: int,
     explanation: Explanation,
     secret: bytes,
+    labels: Mapping[int, Standing],
 ) -> None:
     if not (window := state.window):
         explanation.reasons.append("it will be judged in full when the warm-up ends")
@@ -109,5 +134,8 @@ def _measure(
         records = records.between(start, end)
         calibration = apply_config(config, calibration, records)
         measure(
-            config, RecordContext(records, number, state.warmup, calibration), explanation, secret
+            config,
+            RecordContext(records, number, state.warmup, calibration, labels),
+            explanation,
+            secret,
         )

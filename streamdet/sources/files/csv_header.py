@@ -12,6 +12,7 @@ from streamdet.core.errors import ConfigError, StreamdetError, suggest
 
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 2000
+_MAX_LIST_TITLE = 20  # lines
 _SEPARATORS = ",;\t|"
 # A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks.
 _LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n"]+|")*)(\r\n|\r|\n|\Z)')
@@ -60,6 +61,26 @@ def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | Non
         raise StreamdetError("the header is not UTF-8 text; set --encoding or source.encoding")
     # It lacks a field, as `column_index` will say.
     return best if best_fit[0] else _guess(lines, final) or best
+
+
+def find_optional_header(data: bytes, heading: str) -> Header | None:
+    """For a list whose header has a cell that matches `heading`, or that has no header at all."""
+    lines = [line for line in islice(_LINE.finditer(data), _MAX_LIST_TITLE) if line[1].strip()]
+    options = [
+        Header(_cells(line, separator), separator, line.end())
+        for line in lines
+        for separator in _SEPARATORS
+    ]
+    named = [
+        each
+        for each in options
+        if not re.search(r"[0-9]", "".join(each.names))
+        and any(re.search(heading, name, re.IGNORECASE) for name in each.names)
+    ]
+    best = max(named or options, key=lambda each: len(each.names), default=None)
+    if named or not best:
+        return best
+    return Header([str(place + 1) for place in range(len(best.names))], best.separator, 0)
 
 
 def _guess(lines: Sequence[re.Match[bytes]], final: bool) -> Header | None:

@@ -9,7 +9,7 @@ import pyarrow.csv
 from streamdet.core.arrays import Bytes
 from streamdet.core.batch import InputSchema
 from streamdet.core.masking import mask_cards
-from streamdet.sources.files.csv_header import column_places, find_header
+from streamdet.sources.files.csv_header import column_places, find_header, find_optional_header
 from streamdet.sources.raw import RawRows, no_rows
 lazy from streamdet.sources.files.csv_framing import frame_rows
 
@@ -82,7 +82,12 @@ class CsvParser:
 
     def _read_header(self, data: bytes, final: bool) -> int:
         """Find the header, and return how many bytes lie before the first row."""
-        if not (header := find_header(data, self._schema.needed, final)):
+        needed, heading = self._schema.needed, self._schema.heading
+        if heading and not needed:
+            header = find_optional_header(data, heading)
+        else:
+            header = find_header(data, needed, final)
+        if not header:
             return 0
         # A row that is taken for the header may hold a card number.
         self._take_header(list(map(mask_cards, header.names)), header.separator)

@@ -44,8 +44,10 @@ class FileSource:
         schema: InputSchema,
         encoding: str,
         positions: Mapping[str, Any],
+        look_seconds: float = _LOOK_SECONDS,
     ) -> None:
-        self.health = Health()
+        """It looks for changes no more often than every `look_seconds`."""
+        self.health, self._look_seconds = Health(), look_seconds
         self._patterns, self._schema, self._encoding = patterns, schema, encoding
         self._folders = list(dict.fromkeys(map(fixed_folder, patterns)))
         self._root = common_folder(self._folders)
@@ -66,6 +68,10 @@ class FileSource:
         self._unread = deque[str]()
         self._listing = Listing([])
         self._next_look = 0.0
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._unread)
 
     def poll(self, seconds: float) -> Polled | None:
         deadline = time.monotonic() + seconds
@@ -125,7 +131,7 @@ class FileSource:
         self._trim_gone()
         # However many files there are, looking takes at most a tenth of the time.
         pause = 10 * (time.monotonic() - began)
-        self._next_look = time.monotonic() + min(max(_LOOK_SECONDS, pause), pause / 10 + 2)
+        self._next_look = time.monotonic() + min(max(self._look_seconds, pause), pause / 10 + 2)
 
     def _check_folders(self) -> None:
         for folder in self._folders:

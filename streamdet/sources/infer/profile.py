@@ -22,9 +22,13 @@ _CARD_LIKE = r"[2-6]\d{3}(?:\d{9}|\W{1,3}\d{4,6}\W{1,3}\d{4})"
 _WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+")
 
 
+def words_in(name: str) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(name)]
+
+
 class Column:
     def __init__(self, name: str, texts: pa.StringArray) -> None:
-        self.name, self.words = name, [word.casefold() for word in _WORD.findall(name)]
+        self.name, self.words, self.texts = name, words_in(name), texts
         self.values = texts.filter(pc.binary_length(texts).fill_null(0).cast(pa.bool_()))
         self.filled = len(self.values) / max(len(texts), 1)
         self._probes = self.values[:: max(1, len(self.values) // _PROBES)]

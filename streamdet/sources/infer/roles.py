@@ -9,6 +9,7 @@ import numpy as np
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 from streamdet.sources.files.csv_header import column_index
 from streamdet.sources.infer import vocabulary as words
+from streamdet.sources.infer.model_inputs import ModelInputs, find_model_inputs
 from streamdet.sources.infer.profile import Column
 
 _MAX_KEPT = 2
@@ -28,6 +29,7 @@ class Roles(NamedTuple):
     currency: Choice | None
     keep: list[str]
     label: str | None  # only to be suggested
+    model: ModelInputs | None  # None without a time
 
 
 # A column's fitness for a role, of which 0 or less is none, and the reason.
@@ -72,7 +74,9 @@ def find_roles(columns: Sequence[Column], given: Mapping[str, str | None], whole
         key=lambda column: -words.weight(column.words, words.KEPT),
     )[:_MAX_KEPT]
     kept = [column.name for column in keep if words.weight(column.words, words.KEPT) > 0]
-    return Roles(amount, time, entity, record_id, currency, kept, label)
+    spare = [column for column in free if column.name != amount.column]
+    model = find_model_inputs(spare, columns[names.index(time.column)], whole) if time else None
+    return Roles(amount, time, entity, record_id, currency, kept, label, model)
 
 
 def _time_fit(column: Column) -> Fit:

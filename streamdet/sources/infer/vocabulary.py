@@ -84,3 +84,26 @@ KEPT = _weights(
     (2, "terminal category shop store"),
     (-10, "lat lon lng long latitude longitude"),
 )
+VERDICT = _weights(
+    (4, "verdict outcome label decision disposition resolution"),
+    (3, "fraud class target result confirmed"),
+    (2, "chargeback status"),
+    (-10, f"{_CODES} time date at on by amount amt reason type kind scenario score note comment"),
+)
+KEY = _weights(
+    (4, "merchant supplier vendor payee händler terminal shop store acceptor seller pos"),
+    (3, "category mcc device ip beneficiary receiver recipient counterparty"),
+    (2, "country channel bin type mode"),
+    (1, _CODES),
+)
+MEASURE = _weights((1, "score risk count qty quantity distance age pop rate ratio balance limit"))
+# What is personal, is known only afterwards, or tells the time or the card.
+NO_INPUT = _weights(
+    (1, "gender sex race religion ethnicity nationality job first last street address email phone"),
+    (
+        1,
+        "status outcome verdict decision result dispute disputed refunded reported review reviewed",
+    ),
+    (1, "time date day days week month year hour seconds epoch unix step dob birth"),
+    (1, "lat lon lng long latitude longitude"),
+)

@@ -12,6 +12,7 @@ from streamdet.core.batch import Batch, InputSchema, Origin, Origins, Rejected
 from streamdet.sources.column_formats import ColumnFormats
 from streamdet.sources.decode import decode
 from streamdet.sources.json_parser import JsonParser
+from streamdet.storage.record_log import join_pages
 
 _EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
@@ -96,7 +97,7 @@ class Merge:
         order = by_partition[due[by_partition]]
         order = order[np.argsort(keys[order], kind="stable")]
         last = [self._messages[run[due[run]][-1]] for run in runs if due[run[0]]]
-        records = pa.concat_batches(self._records)
+        records = join_pages(self._records)
         batch, values = self._split(records, order)
         self._records = [records.filter(~due)]
         self._messages, self._reasons = self._messages[~due], self._reasons[~due]

@@ -61,6 +61,10 @@ class KafkaSource:
     def caught_up(self) -> bool:
         return bool(self._client) and not self._behind() and not self._merge.held()
 
+    @property
+    def is_behind(self) -> bool:
+        return not self.caught_up and self.health.problems.get("kafka", CONNECTING) == CONNECTING
+
     def poll(self, seconds: float) -> Polled | None:
         watch = self._watch
         if watch.outages != self._outages or not watch.ends.keys() <= self._fetched.keys():

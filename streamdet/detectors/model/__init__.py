@@ -1,0 +1,1 @@
+"""The detector that learns from labels. There is one for all the groups of a state folder."""
