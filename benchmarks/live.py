@@ -127,7 +127,7 @@ def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=
     delays = [(moment - sent[number]) * 1e3 for number, moment in seen.items() if number >= warm]
     assert len(delays) > 0.8 * per_second * seconds / 201
     middle, high = np.percentile(delays, [50, 99])
-    print(f"| latency, {label}, p50 / p99 | | {middle:.0f} / {high:.0f} ms | | p99 under 50 ms |")
+    print(f"| latency, {label}, p50 / p99 | | {middle:.0f} / {high:.0f} ms | | p99 under 25 ms |")
 
 
 def restart(scratch: Path, size=1_000_000):
@@ -173,9 +173,18 @@ def restart(scratch: Path, size=1_000_000):
     print(f"| one record's checkpoint then | | {per_commit / 1000:.0f} kB | | |")
 
 
+def latencies(data: Path, scratch: Path):
+    print("| Measure | Baseline | streamdet | Ratio | Target |\n|---|---|---|---|---|", flush=True)
+    audited = WITH_LOF + "[audit]\nevery = 10000\n"
+    latency(scratch, "distance", DEFAULT_CONFIG)
+    latency(scratch, "with LOF and audits", audited)
+    labels = scratch / "labels.csv"
+    labels.write_text("".join(f"{number}\n" for number in range(200, 230_000, 201)))
+    learning = f'{audited}[labels]\npaths = ["{labels}"]\n[model]\nrefit = "10d"\n'
+    latency(scratch, "with the model too", learning)
+
+
 def all_rows(data: Path, scratch: Path):
     print("| Measure | Baseline | streamdet | Ratio | Target |\n|---|---|---|---|---|", flush=True)
     rate(scratch)
-    latency(scratch, "distance", DEFAULT_CONFIG)
-    latency(scratch, "with LOF and audits", WITH_LOF + "[audit]\nevery = 10000\n")
     restart(scratch)

@@ -9,6 +9,7 @@ import batch
 import end_to_end
 import live
 import lof
+import model
 import sliding
 import soak
 import wide
@@ -21,6 +22,10 @@ BENCHMARKS = {
     "replay-memory": end_to_end.memory,
     "quality": analyst.quality,
     "features-and-tune": analyst.costs,
+    "model": model.quality,
+    "model-speed": model.speed,
+    "model-soak": model.soak,
+    "latency": live.latencies,
     "lof": lof.all_rows,
     "batch": batch.against_tree,
     "algorithms": batch.algorithms,

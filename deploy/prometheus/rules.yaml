@@ -72,3 +72,37 @@ groups:
           and sum without (outcome) (increase(streamdet_records_total[30m] offset 1d)) > 100
         labels: {severity: warning}
         annotations: {summary: No record has come for half an hour. Yesterday many did.}
+
+      - alert: StreamdetLabelsStopped
+        expr: >-
+          streamdet_label_source_up == 0
+          or (sum without (outcome) (increase(streamdet_labels_total[2d])) == 0
+          and sum without (outcome) (increase(streamdet_labels_total[7d])) > 50)
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: Labels have stopped coming. The model will take new fraud for honest.}
+
+      - alert: StreamdetLabelsLost
+        expr: >-
+          streamdet_retain_records_needed > 0
+          or sum without (outcome) (increase(streamdet_labels_total{outcome=~"unmatched|rejected"}[1d]))
+          - increase(streamdet_labels_matched_later_total[1d])
+          > ignoring (outcome) 10 + increase(streamdet_labels_total{outcome="matched"}[1d])
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: Labels miss their records. Check their ids and state.retain_records.}
+
+      - alert: StreamdetModelStale
+        expr: streamdet_model_age_seconds > 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: The model has not been fitted for a week.}
+
+      - alert: StreamdetPrecisionLow
+        expr: >-
+          streamdet_labelled_alerts{verdict="honest"} > 50
+          and streamdet_labelled_alerts{verdict="honest"}
+          > ignoring (verdict) 4 * streamdet_labelled_alerts{verdict="fraud"}
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "Under a fifth of the labelled {{ $labels.detector }} alerts are fraud."}

@@ -128,3 +128,50 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: No record has come for half an hour. Yesterday many did.}
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamdet_labels_total{outcome="matched"}', values: 0+1x300 300x700}
+    alert_rule_test:
+      - {alertname: StreamdetLabelsStopped, eval_time: 60h}
+      - alertname: StreamdetLabelsStopped
+        eval_time: 80h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Labels have stopped coming. The model will take new fraud for honest.}
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamdet_labels_total{outcome="matched"}', values: 0+1x60}
+      - {series: 'streamdet_labels_total{outcome="unmatched"}', values: 0x30 0+9x30}
+      - {series: 'streamdet_labels_matched_later_total', values: 0x60}
+    alert_rule_test:
+      - {alertname: StreamdetLabelsLost, eval_time: 2h}
+      - alertname: StreamdetLabelsLost
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Labels miss their records. Check their ids and state.retain_records.}
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamdet_model_age_seconds', values: 600000+300x60}
+    alert_rule_test:
+      - {alertname: StreamdetModelStale, eval_time: 1h}
+      - alertname: StreamdetModelStale
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: The model has not been fitted for a week.}
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamdet_labelled_alerts{detector="model", verdict="fraud"}', values: 30x60}
+      - {series: 'streamdet_labelled_alerts{detector="model", verdict="honest"}', values: 0+5x60}
+    alert_rule_test:
+      - {alertname: StreamdetPrecisionLow, eval_time: 2h}
+      - alertname: StreamdetPrecisionLow
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {severity: warning, detector: model, verdict: honest}
+            exp_annotations: {summary: Under a fifth of the labelled model alerts are fraud.}

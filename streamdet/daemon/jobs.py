@@ -6,8 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from streamdet.detectors.base import Job, Outcome
 from streamdet.detectors.model.detector import FitJob
-from streamdet.detectors.model.fitting import Fitted
-from streamdet.pipeline.step import run_job
+from streamdet.pipeline.step import JobResult, run_job
 
 
 class JobRunner:
@@ -16,7 +15,7 @@ class JobRunner:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._executors = defaultdict[str, ThreadPoolExecutor](lambda: ThreadPoolExecutor(1, "job"))
-        self._queues = defaultdict[str, deque[tuple[Job | FitJob, Future[Outcome | Fitted]]]](deque)
+        self._queues = defaultdict[str, deque[tuple[Job | FitJob, Future[JobResult]]]](deque)
         # By detector and group, for each optional job under way, the one to run next.
         self._optional: dict[tuple[str, str], Job | None] = {}
 
@@ -40,7 +39,7 @@ class JobRunner:
             future = self._executors[job.detector].submit(run_job, job, self._folder)
             self._queues[job.detector].append((job, future))
 
-    def collect(self) -> Iterator[tuple[Job | FitJob, Outcome | Fitted]]:
+    def collect(self) -> Iterator[tuple[Job | FitJob, JobResult]]:
         for queue in self._queues.values():
             while queue and queue[0][1].done():
                 job, future = queue.popleft()

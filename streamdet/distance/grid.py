@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamdet.core.arrays import Bools, Floats, Ints
+from streamdet.core.cores import on_all_cores
 from streamdet.distance.arrivals import join, judge_arrivals
 from streamdet.distance.cells import WASTED_READS, empty_cells, sweep
 from streamdet.distance.lattice import empty_lattice, rehome, screen_arrivals, slots_for, tally
@@ -17,6 +18,7 @@ from streamdet.distance.verdicts import collect_due, judge_due, reopen
 # Cells are recut once searches have wasted this many block reads per record of the window. That is
 # about what a recut costs, so neither stale cells nor recutting can take most of the time.
 _WASTE_PER_RECUT = 2
+_MEASURED_AT_ONCE = 400  # records that are worth a thread
 _NO_CELLS = empty_cells(0, 0, 1)
 
 
@@ -165,16 +167,18 @@ class SlidingGrid:
         """Measure records against windows that the cells still hold, with `shown` nearest."""
         evidence = Evidence.blank(numbers, ranges, shown)
         most = self.threshold.at(int((ranges[:, 1] - ranges[:, 0]).max(initial=0)))
-        scratch = np.empty((max(most, shown), 2))
-        gather_evidence(
-            self._cells,
-            self._records,
-            self._ring.base,
-            self.limit,
-            self.threshold,
-            scratch,
-            evidence,
-        )
+
+        def gather(rows: range) -> None:
+            part = Evidence._make(column[rows.start : rows.stop] for column in evidence)
+            cells = self._cells
+            if len(rows) < len(numbers):  # or threads would race to count the waste
+                cells = cells._replace(counters=cells.counters.copy())
+            scratch = np.empty((max(most, shown), 2))
+            gather_evidence(
+                cells, self._records, self._ring.base, self.limit, self.threshold, scratch, part
+            )
+
+        on_all_cores(gather, range(len(numbers)), _MEASURED_AT_ONCE)
         return evidence
 
     def standing_evidence(self, numbers: Ints, shown: int) -> Evidence:

@@ -180,7 +180,12 @@ class Group:
 
     def flag_scored(self, step: Step, found: Findings, records: Records, orders: Ints) -> None:
         """Hand on the model's findings, each of which its own record has caused."""
+        # A warm-up's ratios change when it ends, which may be before or after a fit does.
+        in_warmup = found.numbers < (self.warmed_with if self.window else self.arrived)
+        is_ratio = [bool(each.ratio_to) for each in self.config.features.values()]
+        records.values[np.ix_(in_warmup, is_ratio)] = np.nan
         batch, is_new = records.batch, np.ones(len(records), np.bool_)
+        records.stream_times = batch.clock()  # the model goes by the folder's clock
         causes = np.column_stack([orders, batch.sequence(), batch.clock()])
         alerts = []
         if "alert" in self._kinds:

@@ -16,14 +16,13 @@ from streamdet.core.events import Alert, Audit, Emitted, Reject, Suppressed, rej
 from streamdet.core.labels import Labels
 from streamdet.detectors.base import Job, Outcome
 from streamdet.detectors.model.detector import FitJob
-from streamdet.detectors.model.fitting import Fitted
 from streamdet.detectors.registry import detector_names
 from streamdet.features.keys import NO_SECRET, with_keys
 from streamdet.pipeline.admission import Admission
 from streamdet.pipeline.counts import GroupSummary, Summary, Totals
 from streamdet.pipeline.group import Group
 from streamdet.pipeline.scope import Scope, StoredScope
-from streamdet.pipeline.step import PHASES, REJECT, Step, run_job
+from streamdet.pipeline.step import PHASES, REJECT, JobResult, Step, run_job
 lazy from streamdet.pipeline.learning_stats import label_summary
 
 
@@ -40,6 +39,7 @@ class Pipeline:
         self.counts = Totals(by_detector=dict.fromkeys(detector_names(), 0))
         self.first_reject: Reject | None = None
         self.rejects_in_a_row = 0
+        self._rows = 0  # of all batches so far, so that events that wait keep their order
         self._now = 0  # the stream time of the group that had the last record
 
     def restore(
@@ -56,7 +56,7 @@ class Pipeline:
 
     def process(self, batch: Batch) -> Step:
         """Judge a batch. Its events are in the order that its records would cause one by one."""
-        step, now, rejects = Step(), self._now, rejects_of(batch)
+        step, now, first, rejects = Step(), self._now, self._rows, rejects_of(batch)
         self.counts.read += len(batch) + len(rejects)
         self.counts.rejected += len(rejects)
         self._deal_out(step, batch, self.counts, is_history=False)
@@ -64,7 +64,7 @@ class Pipeline:
         self.rejects_in_a_row = trailing + (0 if len(batch) else self.rejects_in_a_row)
         self.first_reject = self.first_reject or next(iter(rejects), None)
         for row, reject in zip(batch.rejected, rejects, strict=True):
-            step.events.append(Emitted(row.before_row * PHASES + REJECT, now, reject))
+            step.events.append(Emitted((first + row.before_row) * PHASES + REJECT, now, reject))
         return self._counted(step)
 
     def open_scopes(self, names: Iterable[str]) -> None:
@@ -105,10 +105,10 @@ class Pipeline:
                 scope.groups[name].finish(own, scope.cause(row))
         return self._counted(step)
 
-    def complete(self, job: Job | FitJob, outcome: Outcome | Fitted) -> Step:
+    def complete(self, job: Job | FitJob, outcome: JobResult) -> Step:
         """Take in what `run_job` returned."""
         if isinstance(job, FitJob):
-            assert isinstance(outcome, Fitted)
+            assert not isinstance(outcome, Outcome)
             with self._in_scope(step := Step(), job.scope) as (scope, own):
                 scope.complete_fit(own, outcome)
             return self._counted(step)
@@ -152,10 +152,12 @@ class Pipeline:
         admitted = self._admission.admit(step, batch, counts)
         batch = self.masker.mask(Batch(batch.columns, batch.origins))  # no card gets past this
         counts.accepted += len(admitted)
+        first, self._rows = self._rows, self._rows + len(batch)
         for name, rows in self._by_scope(batch, admitted):
             records = batch if len(rows) == len(batch) else batch.take(rows)
             with self._in_scope(step, name) as (scope, own):
-                self._now = scope.process(own, records, rows, is_history=is_history).clock.now or 0
+                last = scope.process(own, records, first + rows, is_history=is_history)
+                self._now = last.clock.now or 0
 
     def _by_scope(self, batch: Batch, rows: Ints) -> Iterable[tuple[str, Ints]]:
         if not len(rows):

@@ -116,7 +116,7 @@ class Scope:
         assert self.learning
         self._tell_groups(self.learning.add_labels(labels, self.cause(0), self._clock.now))
 
-    def complete_fit(self, step: Step, fitted: Fitted) -> None:
+    def complete_fit(self, step: Step, fitted: Fitted | Notice) -> None:
         assert self._scoring
         self._scoring.complete(step, fitted)
 

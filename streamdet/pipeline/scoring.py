@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from streamdet.core.events import Emitted
+from streamdet.core.events import Emitted, Notice
 from streamdet.detectors.model.detector import ModelDetector, Scored
 from streamdet.detectors.model.fitting import SUSPECT, Fitted
 from streamdet.detectors.registry import MODEL
@@ -36,7 +36,11 @@ class Scoring:
         if job := self._model.next_job(self._scope):
             step.jobs.append(job)
 
-    def complete(self, step: Step, fitted: Fitted) -> None:
+    def complete(self, step: Step, fitted: Fitted | Notice) -> None:
+        self._model.end_fit()
+        if isinstance(fitted, Notice):
+            step.notices.append(fitted)
+            return
         event = self._model.take_over(fitted, self._scope)
         if "model" in self._kinds:
             step.events.append(Emitted(fitted.cause.order, fitted.cause.clock, event))
@@ -50,12 +54,12 @@ class Scoring:
             group, own = self._groups[name], records.batch.sequence()
             places = np.minimum(own.searchsorted(sequences), len(own) - 1)
             is_own = (own[places] == sequences) & (records.first + places >= group.primed)
-            if is_own.any():
+            if len(numbers := records.first + places[is_own]):
                 taken, inputs = (
-                    records.take(records.first + places[is_own]),
+                    records.take(numbers),
                     part.rows.take(rows[is_own]),
                 )
                 scores, worded = scored.scores[flagged[is_own]], "alert" in self._kinds
-                found = self._model.findings(taken, inputs, scores, worded=worded)
+                found = self._model.findings(numbers, taken, inputs, scores, worded=worded)
                 group.flag_scored(step, found, taken, part.orders[rows[is_own]])
                 step.groups.add(name)

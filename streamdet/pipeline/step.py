@@ -16,11 +16,13 @@ from streamdet.detectors.base import Job, Outcome
 from streamdet.detectors.model.detector import FitJob
 from streamdet.detectors.model.fitting import Fitted
 
-# An event's `order` is the row of the batch that caused it, times `PHASES`, plus one of these. An
-# optional job's events come one phase after those of their slide.
+# An event's `order` is the row that caused it, counted over all batches, times `PHASES`, plus one
+# of these. An optional job's events come one phase after those of their slide.
 REJECT, LABEL, FIT, SLIDE_BEFORE, _, ARRIVAL, DRIFT, SLIDE_AFTER, _, MEND, LABEL_AFTER, PHASES = (
     range(12)
 )
+
+type JobResult = Outcome | Fitted | Notice
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +71,7 @@ def in_phase(cause: Cause, phase: int) -> Cause:
     return cause._replace(order=cause.order // PHASES * PHASES + phase)
 
 
-def run_job(job: Job | FitJob, folder: str | None) -> Outcome | Fitted:
+def run_job(job: Job | FitJob, folder: str | None) -> JobResult:
     """Do a job, on any thread. Temporary files go in `folder`."""
     return job.work() if isinstance(job, FitJob) else job.work(job, folder)
 

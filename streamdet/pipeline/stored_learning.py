@@ -19,6 +19,7 @@ from streamdet.pipeline.group import Group
 from streamdet.pipeline.labels import Standing, Waiting
 from streamdet.pipeline.learning import Learning, Marks
 from streamdet.pipeline.merging import in_order
+from streamdet.pipeline.step import ARRIVAL, FIT, PHASES
 
 
 class LedgerState(Struct):
@@ -94,11 +95,13 @@ def _restore_fits(learning: Learning, model: ModelDetector, stored: StoredModel)
     if state.end != end or not stored.fits:  # it has been off, or nothing waits
         state.scored = end
         return
+    # Their events come before those of any new row.
+    for fit in stored.fits:
+        fit.cause = fit.cause._replace(order=(fit.end - end) * PHASES + FIT)
     model.fits.extend(stored.fits)
-    rows = learning.archive.take(np.arange(state.scored, end))
-    model.waiting.append(
-        Unscored(state.scored, rows, np.zeros(len(rows), np.int64), stored.waiting)
-    )
+    numbers = np.arange(state.scored, end)
+    rows, orders = learning.archive.take(numbers), (numbers - end) * PHASES + ARRIVAL
+    model.waiting.append(Unscored(state.scored, rows, orders, stored.waiting))
 
 
 def _rows_of(

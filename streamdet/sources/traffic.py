@@ -59,9 +59,13 @@ def card_traffic(seed: int) -> pa.Table:
     frauds = np.repeat(list(parts), [len(part[0]) for part in parts.values()])
     places = _HOME_TOWNS[cards % len(_HOME_TOWNS)] + rng.normal(0, 0.01, (len(cards), 2))
     places[frauds == "travel"] = _FAR_AWAY
-    shops = np.random.default_rng([seed, 1]).integers(_SHOPS, size=len(cards))
+    # One large shop has a fifth of the trade, and is where stolen cards are used.
+    shops = np.random.default_rng([seed, 1]).integers(_SHOPS * 5 // 4, size=len(cards))
+    shops[(shops > _SHOPS) | (frauds != "")] = _SHOPS
     for shop, day in enumerate(_COMPROMISED_ON):
-        shops[(shops == shop) & (days >= day + _DAYS_UNTIL_SHUT)] += _SHOPS  # another takes over
+        shops[(shops == shop) & (days >= day + _DAYS_UNTIL_SHUT)] += (
+            _SHOPS + 1
+        )  # another takes over
         frauds[(shops == shop) & (days >= day) & (frauds == "")] = "shop"
     order = np.argsort(days)
     seconds = ((_START + days[order] * DAY) // SECOND).astype("M8[s]")

@@ -84,7 +84,8 @@ class RecordLog:
         """
         # One statement, so that a reader beside the daemon sees each record once.
         query = (
-            "SELECT first, rows, id, checksum, NULL FROM pages WHERE log = ?1 AND first + rows > ?2 "
+            "SELECT first, rows, id, checksum, NULL FROM pages WHERE log = ?1 "
+            "AND first + rows > ?2 "
             "UNION ALL SELECT first, rows, id, checksum, page FROM tail WHERE log = ?1 "
             "AND first + rows > ?2 ORDER BY first, id"
         )

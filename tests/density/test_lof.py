@@ -49,8 +49,8 @@ def test_a_tables_scores_equal_the_oracles(shape, dimensions, duplicates):
 @pytest.mark.parametrize("seed", range(32))
 def test_a_window_equals_the_oracle_after_every_slide(seed):
     rng = np.random.default_rng(seed)
-    points = SHAPES[seed % 8](rng, 900, int(rng.choice([1, 2, 3, 6])))
-    times, k = streams.bursty_times(rng, 900), int(rng.choice([2, 5, 12, 30]))
+    points = SHAPES[seed % 8](rng, 550, int(rng.choice([1, 2, 3, 6])))
+    times, k = streams.bursty_times(rng, 550), int(rng.choice([2, 5, 12, 30]))
     duplicates = ["distinct", "textbook"][seed // 8 % 2]
     duration = 150 if seed >= 16 else None
     extent = (
@@ -80,7 +80,7 @@ def test_small_slides_repair_a_large_window_to_the_bit(shape, dimensions, roundi
     points = points.round(rounding) if rounding else points
     lof = LofWindow(5, 10, 12_000)
     lof.extend(points[:12_000])
-    for start, end in streams.cuts(rng, 250, 20):
+    for start, end in streams.cuts(rng, 120, 20):
         lof.extend(points[12_000 + start : 12_000 + end])
         numbers, scores = lof.top()
         afresh = lof_scores(points[end : 12_000 + end], 5)

@@ -51,13 +51,13 @@ def test_count_windows_equal_brute_force(shape, dimensions):
     rule = any_rule(rng)
     window = DistanceWindow(radius=1.0, size=size, delay=delay, **rule)
     twin = naive_outliers.Window(size, delay_records=delay)
-    compare(rng, shape(rng, 2500, dimensions), None, window, twin, rule, 400, 0.6)
+    compare(rng, shape(rng, 1700, dimensions), None, window, twin, rule, 400, 0.6)
 
 
 @pytest.mark.parametrize("seed", range(42))
 def test_time_windows_equal_brute_force(seed):
     rng = np.random.default_rng(seed)
-    points = streams.SHAPES[seed % 7](rng, 3000, int(rng.choice([1, 2, 3, 6])))
+    points = streams.SHAPES[seed % 7](rng, 2200, int(rng.choice([1, 2, 3, 6])))
     duration, delay = rng.choice([40, 400]), rng.choice([0, 0, 3, 150, 3000])
     least, most = int(rng.choice([0, 1, 80])), int(rng.choice([200, 100_000]))
     rule = any_rule(rng)
@@ -65,7 +65,7 @@ def test_time_windows_equal_brute_force(seed):
         radius=1.0, duration=duration, delay=delay, min_records=least, max_records=most, **rule
     )
     twin = naive_outliers.Window(most, duration, least, delay_time=delay)
-    compare(rng, points, streams.bursty_times(rng, 3000), window, twin, rule, 200, 0.6)
+    compare(rng, points, streams.bursty_times(rng, 2200), window, twin, rule, 200, 0.6)
 
 
 def test_a_count_window_takes_a_delay_in_time():

@@ -189,11 +189,14 @@ def test_the_demo_catches_its_fraud_and_its_next_steps_work(tmp_path):
     shown = command("demo", cwd=tmp_path).stdout.decode()
     caught = re.findall(r"^[ai].*? +(\d+) +(\d+)$", shown, re.MULTILINE)
     assert caught == [("4", "0"), ("5", "0"), ("4", "0"), ("4", "0"), ("0", "4")]
-    assert int(re.search(r"False alarms: (\d+) among 70,000", shown)[1]) < 50
+    assert re.search(r"at a compromised shop +6 +0", shown)
+    assert int(re.search(r"False alarms: (\d+) among 69,", shown)[1]) <= 12
     assert list(tmp_path.iterdir()) == []
     saved = command(*shlex.split(shown.splitlines()[-1])[1:], cwd=tmp_path).stdout.decode()
     replayed = command(*shlex.split(saved.splitlines()[-1])[1:], cwd=tmp_path)
-    assert {event["record_id"] for event in replayed.events} == set(re.findall(r"t\d{5}", shown))
+    by_model = {event["record_id"] for event in replayed.events if event["detector"] == "model"}
+    others = {event["record_id"] for event in replayed.events if event["detector"] != "model"}
+    assert others < set(re.findall(r"t\d{5}", shown)) < others | by_model
 
 
 def test_help_loads_neither_numba_nor_arrow():

@@ -13,7 +13,7 @@ from streamdet.alerts.findings import Cause, Findings
 from streamdet.alerts.text import iso_time
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Floats, Ints
-from streamdet.core.events import ModelFitted
+from streamdet.core.events import ModelFitted, Notice
 from streamdet.core.records import Records
 from streamdet.detectors.model.fitting import (
     SUSPECT,
@@ -73,7 +73,7 @@ class FitJob(NamedTuple):
     """One fit. A folder's come one at a time, since each learns from the scores before it."""
 
     scope: str
-    work: Callable[[], Fitted]
+    work: Callable[[], Fitted | Notice]
     detector: str = MODEL
     optional: bool = False
 
@@ -166,9 +166,12 @@ class ModelDetector:
         suspects = Suspects(fit.start + rows, scores[rows])
         return FitJob(scope, partial(fit_model, fit, suspects, self._archive, self._categories))
 
-    def take_over(self, fitted: Fitted, scope: str) -> ModelFitted:
+    def end_fit(self) -> None:
         self.fits.popleft()
-        self.scorer, self._is_fitting = Scorer(fitted), False
+        self._is_fitting = False
+
+    def take_over(self, fitted: Fitted, scope: str) -> ModelFitted:
+        self.scorer = Scorer(fitted)
         self.state.fits += 1
         shares = list(self.scorer.importances().items())[:_INPUTS_NAMED]
         inputs = {name: round(share, 3) for name, share in shares if share}
@@ -180,19 +183,19 @@ class ModelDetector:
         )
 
     def findings(
-        self, records: Records, rows: pa.RecordBatch, scores: Floats, *, worded: bool
+        self, numbers: Ints, records: Records, rows: pa.RecordBatch, scores: Floats, *, worded: bool
     ) -> Findings:
         """For flagged records of one group, with their rows of the archive."""
-        numbers = np.arange(len(records))
         if not worded:
             return Findings(MODEL, numbers, scores, [""] * len(records))
         assert self.scorer
-        wording = explained(self._config, self.scorer, records, rows)
-        reasons = (
-            wording.reasons(row) or ["nothing about it stands out"] for row in numbers.tolist()
+        wording, places = explained(self._config, self.scorer, records, rows), range(len(records))
+        reasons = [
+            "; ".join(wording.reasons(row)) or "nothing about it stands out" for row in places
+        ]
+        return Findings(
+            MODEL, numbers, scores, reasons, inputs=list(map(wording.contributions, places))
         )
-        inputs = list(map(wording.contributions, numbers.tolist()))
-        return Findings(MODEL, numbers, scores, list(map("; ".join, reasons)), inputs=inputs)
 
 
 def explained(config: Config, scorer: Scorer, records: Records, rows: pa.RecordBatch) -> Wording:

@@ -1,5 +1,6 @@
 """Fits the model. The same `Fit`, scores and rows always give the same one."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ lazy import lightgbm
 from streamdet.alerts.findings import Cause
 from streamdet.core.arrays import Float32s, Floats, Ints
 from streamdet.core.errors import StreamdetError
+from streamdet.core.events import Notice
 from streamdet.features.keys import key_words
 from streamdet.storage.archive import Archive
 
@@ -19,11 +21,14 @@ _SAMPLE, _MAX_SUSPECTS = 30_000, 10_000
 _YOUNG_WEIGHT = 0.2
 _MAX_CATEGORIES = 64
 _MIN_SUREST, _MIN_REPORTED = 30, 0.6
-_TREES = 80
+_TREES = 55
 _SETTINGS = {
     "objective": "binary",
     "num_leaves": 15,
+    "learning_rate": 0.15,
     "lambda_l2": 5,
+    "feature_fraction": 0.5,
+    "bin_construct_sample_cnt": 8000,
     "seed": 0,
     "num_threads": 1,
     "deterministic": True,
@@ -68,8 +73,10 @@ class Suspects(NamedTuple):
     scores: Float32s
 
 
-def fit_model(fit: Fit, suspects: Suspects, archive: Archive, keys: Sequence[str]) -> Fitted:
-    """`keys` are the fields that may serve as categories."""
+def fit_model(
+    fit: Fit, suspects: Suspects, archive: Archive, keys: Sequence[str]
+) -> Fitted | Notice:
+    """`keys` are the fields that may serve as categories. A failure comes back as a notice."""
     frauds = np.array(fit.frauds)
     numbers, weights, sampled = _sample(fit, suspects.numbers)
     rows, is_fraud = archive.take(numbers), np.isin(numbers, frauds)
@@ -85,7 +92,10 @@ def fit_model(fit: Fit, suspects: Suspects, archive: Archive, keys: Sequence[str
         weight=weights,
         categorical_feature=list(range(len(inputs), len(inputs) + len(categories))),
     )
-    trees = lightgbm.train(_SETTINGS, data, _TREES).model_to_string()
+    try:
+        trees = lightgbm.train(_SETTINGS, data, _TREES).model_to_string()
+    except lightgbm.basic.LightGBMError as error:  # it would fail again after each restart
+        return Notice(logging.ERROR, f"a fit failed, so the model stays as it was: {error}")
     reported, records = _reported_share(fit, suspects), fit.end - fit.start
     return Fitted(fit.cause, trees, inputs, categories, sampled, reported, len(frauds), records)
 
