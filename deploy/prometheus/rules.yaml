@@ -101,7 +101,7 @@ groups:
       - alert: StreamdetPrecisionLow
         expr: >-
           streamdet_labelled_alerts{verdict="honest"} > 50
-          and streamdet_labelled_alerts{verdict="honest"}
+          and ignoring (verdict) streamdet_labelled_alerts{verdict="honest"}
           > ignoring (verdict) 4 * streamdet_labelled_alerts{verdict="fraud"}
         for: 1h
         labels: {severity: warning}

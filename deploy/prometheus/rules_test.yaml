@@ -171,7 +171,7 @@ tests:
     alert_rule_test:
       - {alertname: StreamdetPrecisionLow, eval_time: 2h}
       - alertname: StreamdetPrecisionLow
-        eval_time: 4h
+        eval_time: 5h
         exp_alerts:
           - exp_labels: {severity: warning, detector: model, verdict: honest}
             exp_annotations: {summary: Under a fifth of the labelled model alerts are fraud.}

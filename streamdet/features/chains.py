@@ -103,7 +103,7 @@ def add_records(
             before = _link(chains, base, start, column + 1, number)
             chains.earlier[row, column] = chains.later[row, column] = 0
             chains.ordinals[row, column] = 0
-            if before != NONE:
+            if before != NONE and chains.keys[row, column + 1]:
                 chains.earlier[row, column] = chains.later[before - base, column] = number - before
                 chains.ordinals[row, column] = chains.ordinals[before - base, column] + 1
             own = facts[index, column]

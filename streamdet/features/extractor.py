@@ -24,7 +24,6 @@ class _Arrivals:
 
     def __init__(self, records: Records, history: History) -> None:
         self.batch, self._stream_times = records.batch, records.stream_times
-        self.computed: dict[str, Floats] = {}  # the features that a `where` may name
         self.owners: dict[Owner, Owners] = {
             owner: entities.look_up(entity_keys(self.batch, owner))
             for owner, entities in history.entities.items()
@@ -38,7 +37,7 @@ class _Arrivals:
 
     @cached_property
     def _candidates(self) -> Candidates:
-        return Candidates(self.batch, self.computed)
+        return Candidates(self.batch)
 
     def entering(self, where: Matcher | None) -> Bools:
         return where.matches(self._candidates) if where else np.ones(len(self.batch), np.bool_)
@@ -80,8 +79,6 @@ class Extractor:
             self._compute(name, each, arrivals, start, column)
             if each.log:
                 np.copysign(np.log1p(abs(column)), column, out=column)
-            if plan.where_sees_features:
-                arrivals.computed[name] = column
         return replace(records, values=values.T)
 
     def add_by_clock(

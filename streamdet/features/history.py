@@ -27,6 +27,11 @@ class History:
     def __len__(self) -> int:
         return sum(len(entities) for owner, entities in self.entities.items() if owner)
 
+    @property
+    def size(self) -> int:
+        """About how many rows a snapshot has, counting each record that a timeline holds."""
+        return len(self) + sum(each.room_used for each in self.timelines.values()) // 4
+
     def state(self, name: str, owner: Owner) -> Floats:
         """A feature's numbers, with a row for each entry there can be."""
         state = per_entry(self._states[name, owner], self.entities[owner].table)

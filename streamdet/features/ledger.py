@@ -10,12 +10,13 @@ from streamdet.core.batch import DAY
 from streamdet.core.ring import Ring
 from streamdet.features import chains
 from streamdet.features.chains import FACTS, NONE, Chains
+from streamdet.features.pace import PACE, measure_pace
 
 FRAUD_MEMORY = 45 * DAY
 _LAG = 2000  # records; a clock that has jumped to 2099 comes back sooner, and so expires nothing
 _RECORDS_PER_BUCKET = 4
 _COLUMNS = ("keys", "links", "earlier", "later", "ordinals", "clocks", "amounts")
-_COLUMNS_BESIDE = ("sequences", "groups", "scores", "alerted")
+_COLUMNS_BESIDE = ("sequences", "groups", "scores", "alerted", "sizes", "ratios")
 
 
 class Ledger:
@@ -32,7 +33,10 @@ class Ledger:
         self._ring = Ring(
             *(np.empty((0, keys + 1), np.int64), np.empty((0, keys + 1), np.int32)),
             *(per_key, per_key, per_key, np.empty(0, np.int64), np.empty(0, np.float32)),
-            *(np.empty(0, kind) for kind in (np.int64, np.int32, np.float32, np.uint8)),
+            *(
+                np.empty(0, kind)
+                for kind in (np.int64, np.int32, np.float32, np.uint8, np.float32, np.float32)
+            ),
             first=first,
         )
         self._heads, self._frauds = (
@@ -79,11 +83,28 @@ class Ledger:
     def link(self, count: int) -> Floats:
         """Link the next staged records. Return the (n, k, `FACTS`) that each arrives to."""
         facts = np.empty((count, len(self._frauds), len(FACTS)))
-        oldest, self._oldest = self._oldest[:count], self._oldest[count:]
+        oldest = self._oldest[self.end - self._ring.end :][:count]
         numbers = self._ring.base, self.kept_from, self.end, self._fraud_count
         chains.add_records(self._chains, *numbers, oldest, facts)
         self.end += count
         return facts
+
+    def pace(self, sizes: Floats, ratios: Floats) -> Floats:
+        """Return the (n, `PACE`) of the records last staged, by the first key. All must be linked.
+
+        `sizes` are their amounts in a steady unit, and `ratios` those over their entity's mean.
+        """
+        self.note_sizes(sizes, ratios)
+        earlier, clocks, groups, *own = map(
+            self.column, ("earlier", "clocks", "groups", "sizes", "ratios")
+        )
+        pace = np.empty((len(sizes), len(PACE)))
+        measure_pace(earlier, clocks, groups, own[0], own[1], self._oldest - self.kept_from, pace)
+        return pace
+
+    def note_sizes(self, sizes: Floats, ratios: Floats) -> None:
+        """Store these for the newest records."""
+        self.column("sizes")[-len(sizes) :], self.column("ratios")[-len(sizes) :] = sizes, ratios
 
     def start(self, now: int) -> int:
         """The oldest record that a label can match at this time."""

@@ -144,7 +144,6 @@ class FeaturePlan(NamedTuple):
     owners: Mapping[str, list[Owner]]
     max_entities: int
     dated: Owner | None = None  # whose entities have their first record's number kept
-    where_sees_features: bool = False  # those that come earlier, and not only fields
 
     @property
     def tables(self) -> list[Owner]:

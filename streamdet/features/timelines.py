@@ -63,6 +63,10 @@ class Timelines:
                 return results
             self._pack()
 
+    @property
+    def room_used(self) -> int:
+        return self._used
+
     def lower_times(self, latest: int) -> None:
         times = self._records[: self._used, _TIME]
         np.minimum(times, latest, out=times)

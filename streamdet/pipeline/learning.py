@@ -126,16 +126,19 @@ class Learning:
         return changes
 
     def take_in(self, rows: pa.RecordBatch, orders: Ints) -> Intake:
-        """Put records in the ledger, with each label and fit at its place among them."""
-        first, before, clocks = self.ledger.end, self.ledger.now, rows["clock"].to_numpy()
-        facts, changes = list[Floats](), defaultdict[str, list[FraudChange]](list)
-        for run, earlier in runs_of(clocks, before):
-            if earlier is not None:
-                self.book.expire()
-                self.ledger.lower_times(int(clocks[run.start]))
-            self.stage(rows[run])
-            facts += self._link(rows[run], orders[run], changes)
-        return Intake(first, rows, np.concatenate(facts), before, changes)
+        """Put records in the ledger, with each label and fit at its place among them.
+
+        The clock may have gone back before the first, but not among them.
+        """
+        first, before, now = self.ledger.end, self.ledger.now, rows["clock"][0].as_py()
+        if before is not None and now < before:
+            self.book.expire()
+            self.ledger.lower_times(now)
+        self.stage(rows)
+        changes = defaultdict[str, list[FraudChange]](list)
+        return Intake(
+            first, rows, np.concatenate(self._link(rows, orders, changes)), before, changes
+        )
 
     def add_inputs(
         self, intake: Intake, arrivals: Sequence[tuple[Group, Records]], orders: Ints
@@ -160,7 +163,8 @@ class Learning:
 
     def catch_up(self, stored: Iterable[pa.RecordBatch]) -> None:
         """Take in records that were judged while there was no ledger. They get no score."""
-        for page in stored:
+        runs = (page[run] for page in stored for run, _ in runs_of(page["clock"].to_numpy(), None))
+        for page in runs:
             given = [name for name in page.schema.names if name.startswith("given:")]
             rows = page.drop_columns([*given, "log", "rank"])
             intake = self.take_in(rows, np.zeros(len(rows), np.int64))

@@ -14,11 +14,12 @@ from msgspec import Struct
 from streamdet.alerts.findings import Cause
 from streamdet.alerts.suppression import Suppressions, Suppressor
 from streamdet.config.schema import Config
-from streamdet.core.arrays import Ints, rows_by_code
+from streamdet.core.arrays import Floats, Ints, rows_by_code
 from streamdet.core.batch import Batch
 from streamdet.core.errors import quote
 from streamdet.core.events import Emitted, Notice, Suppressed
 from streamdet.core.labels import FRAUD, Labels
+from streamdet.core.records import runs_of
 from streamdet.detectors.model.fitting import Fitted
 from streamdet.features.spec import Owner
 from streamdet.pipeline.group import FraudChange, Group, StoredGroup
@@ -138,6 +139,18 @@ class Scope:
         )
         columns = columns.append_column("clock", pa.array(self._clock.advance(batch)))
         values = self.spanning.add(batch := Batch(columns, batch.origins), before)
+        if not self.learning:
+            return self._deal_out(step, batch, values, rows, is_history=is_history)
+        for run, _ in runs_of(
+            batch.clock(), None
+        ):  # the ledger takes one run of the clock at a time
+            part = batch.slice(run.start, run.stop), values[run], rows[run]
+            last = self._deal_out(step, *part, is_history=is_history)
+        return last
+
+    def _deal_out(
+        self, step: Step, batch: Batch, values: Floats, rows: Ints, *, is_history: bool
+    ) -> Group:
         shares, changes = list(self._by_group(step, batch)), dict[str, list[FraudChange]]()
         if learning := self.learning:
             codes = np.zeros(len(batch), np.int32)

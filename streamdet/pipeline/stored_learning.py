@@ -61,6 +61,8 @@ def restore_learning(
                 ledger.lower_times(int(clocks[run.start]))
             learning.stage(rows[run])
             ledger.link(run.stop - run.start)
+        if model:
+            model.inputs.remember(rows)
     ledger.floor, learning.book.counts = stored.state.floor, stored.state.counts
     if model and stored.model:
         _restore_habits(config, model, stored.model)

@@ -25,9 +25,9 @@ class HistoryStore:
         return {owner: page for owner in plan.tables for _, page in self._log(owner).read()}
 
     def is_due(self, history: History, records_since: int) -> bool:
-        """A snapshot costs as much as there are entities, so it waits for as many records."""
+        """A snapshot costs as much as the history is large, so it waits for as many records."""
         return history.rewrites > self._rewrites or records_since >= max(
-            len(history), self._least_gap
+            history.size, self._least_gap
         )
 
     def save(self, history: History) -> None:

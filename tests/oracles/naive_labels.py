@@ -62,17 +62,20 @@ def fraud_record(keys, clocks, amounts, number, frauds, span, retained):
     }
 
 
-def habits(keys, times, amounts):
+def habits(keys, times, amounts, span, retained):
     """Each record against its key's earlier ones. The times must not go back."""
     rows, earlier = [], {}
-    for key, time, amount in zip(keys, times, amounts, strict=True):
+    for number, (key, time, amount) in enumerate(zip(keys, times, amounts, strict=True)):
         own = earlier.setdefault(key, []) if key else []
-        mean = sum(entered for *_, entered in own) / len(own) if own else math.nan
+        mean = sum(entered for *_, entered, _ in own) / len(own) if own else math.nan
         gap = min(time - own[-1][0], 30 * DAY) if own else 30 * DAY
-        own.append((time, amount, amount / mean, min(amount, 5 * mean) if own else amount))
+        own.append((time, amount, amount / mean, min(amount, 5 * mean) if own else amount, number))
+        own = [each for each in own if each[0] >= time - span and each[4] >= number - retained][
+            -200:
+        ]
         row = {"amount_over_mean": amount / mean, "mean": mean, "seconds_since_last": gap}
-        for name, span in [("1h", 3600), ("1d", DAY), ("7d", 7 * DAY)]:
-            recent = [each[1] for each in own if each[0] > time - span]
+        for name, length in [("1h", 3600), ("1d", DAY), ("7d", 7 * DAY)]:
+            recent = [each[1] for each in own if each[0] > time - length]
             row |= {f"count_{name}": len(recent), f"sum_{name}": sum(recent)}
             row[f"mean_{name}_over_mean"] = sum(recent) / len(recent) / mean
         for days in (2, 14):

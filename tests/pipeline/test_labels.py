@@ -69,7 +69,7 @@ def test_matches_and_every_input_equal_the_oracle(tmp_path, small_pages, monkeyp
     assert len(found) > 100
     span = min(45, horizon) * DAY
     for field, keys in [("card", cards), ("shop", shops)]:
-        habits = naive_labels.habits(keys, times, amounts)
+        habits = naive_labels.habits(keys, times, amounts, span, retained)
         for number in range(0, count, 7):
             known = naive_labels.fraud_record(
                 keys, times, amounts, number, frauds[number], span, retained

@@ -87,7 +87,7 @@ class ModelDetector:
         self._config, self._ledger, self._archive = config, ledger, archive
         self.min_score, self._refit = config.model.min_score, config.model.refit_microseconds
         self._categories = [*config.model.keys, *([GROUP] if config.window.by else [])]
-        self.inputs, self.state = Inputs(config, secret), ModelState()
+        self.inputs, self.state = Inputs(config, secret, ledger), ModelState()
         self.scorer: Scorer | None = None
         self.fits, self.waiting = deque[Fit](), deque[Unscored]()
         self._is_fitting = False

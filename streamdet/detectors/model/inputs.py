@@ -11,13 +11,14 @@ from streamdet.core.batch import DAY, SECOND, Batch
 from streamdet.core.records import Records
 from streamdet.features.chains import FACTS
 from streamdet.features.extractor import Extractor
-from streamdet.features.spec import Condition, Feature, FeaturePlan, Part
+from streamdet.features.ledger import Ledger
+from streamdet.features.pace import PACE
+from streamdet.features.spec import Feature, FeaturePlan, Part
 
 GROUP = "(group)"  # stands for `window.by` among the keys
-ODD = 3  # times its entity's mean, from which a payment is odd
 _HOUR = 3600 * SECOND
 _LARGEST = 1e30  # inputs are stored as 32-bit floats
-_SPANS = {"1h": _HOUR, "1d": DAY, "2d": 2 * DAY, "7d": 7 * DAY, "14d": 14 * DAY, "30d": 30 * DAY}
+_LONGEST_GAP = 30 * DAY
 
 
 class Topic(NamedTuple):
@@ -34,33 +35,22 @@ def habits_plan(config: Config) -> FeaturePlan:
         for key in config.model_keys
     }
     if entity := config.fields.entity:
-        is_odd = {f"{entity}.amount_over_mean": Condition(min=ODD)}
-        own = {f"count_{span}": Feature(count=span, by=entity) for span in ("1h", "1d", "7d")}
-        own |= {
-            f"sum_{span}": Feature("amount", sum=span, by=entity) for span in ("1h", "1d", "7d")
-        }
-        own |= {
-            f"odd_{span}": Feature(count=span, by=entity, where={**is_odd})
-            for span in ("2d", "14d")
-        }
-        own["seconds_since_last"] = Feature(since_last="30d", by=entity)
-        features |= {f"{entity}.{name}": feature for name, feature in own.items()}
+        features[f"{entity}.seconds_since_last"] = Feature(since_last="30d", by=entity)
     within = [Part(GROUP)] if config.window.by else []  # amounts in other currencies do not mix
     return FeaturePlan(
         features,
         {name: column for column, name in enumerate(features)},
-        {name: _SPANS[each.duration] for name, each in features.items() if each.duration},
+        {name: _LONGEST_GAP for name, each in features.items() if each.duration},
         {name: [(Part(str(each.by)), *within)] for name, each in features.items()},
         config.history.max_entities,
-        where_sees_features=True,
     )
 
 
 class Inputs:
     """Owns the habits of the entity and the keys, and derives the inputs from them."""
 
-    def __init__(self, config: Config, secret: bytes) -> None:
-        self._config, self._plan = config, habits_plan(config)
+    def __init__(self, config: Config, secret: bytes, ledger: Ledger) -> None:
+        self._config, self._plan, self._ledger = config, habits_plan(config), ledger
         self._habits = Extractor(self._plan, secret)
         self.history = self._habits.history
 
@@ -72,6 +62,17 @@ class Inputs:
         no_means = (0.0,) * len(self._plan.features)
         values = self._habits.add_by_clock(batch, clocks, before, no_means)
         return dict(zip(self._plan.features, values.T, strict=True))
+
+    def remember(self, rows: pa.RecordBatch) -> None:
+        """Put stored inputs back in the ledger, whose newest rows these are."""
+        names = "amount", f"{self._config.fields.entity}.amount_over_mean"
+        sizes, ratios = (
+            rows[f"input:{name}"].to_numpy(zero_copy_only=False)
+            if f"input:{name}" in rows.schema.names
+            else np.zeros(len(rows))
+            for name in names
+        )
+        self._ledger.note_sizes(sizes, ratios)
 
     def of(
         self, rows: pa.RecordBatch, given: dict[str, Floats], facts: Floats, before: int | None
@@ -88,6 +89,9 @@ class Inputs:
                             values / units if fact.endswith("amount") else values
                         )
             if entity := config.fields.entity:
+                ratios = np.minimum(inputs[f"{entity}.amount_over_mean"], _LARGEST)
+                pace = zip(PACE, self._ledger.pace(amounts, ratios).T, strict=True)
+                inputs |= {f"{entity}.{name}": values for name, values in pace}
                 inputs |= {
                     f"{entity}.{name}": each for name, each in _against_mean(inputs, entity).items()
                 }

@@ -10,7 +10,8 @@ from streamdet.config.schema import Config
 from streamdet.core.arrays import Float32s, Floats
 from streamdet.core.batch import Batch
 from streamdet.core.events import Contribution
-from streamdet.detectors.model.inputs import GROUP, ODD, Topic, topic_of
+from streamdet.detectors.model.inputs import GROUP, Topic, topic_of
+from streamdet.features.pace import ODD
 
 _MAX_REASONS, _MAX_INPUTS = 3, 5
 _MINOR = 0.25  # of the weightiest reason, below which another is not named
