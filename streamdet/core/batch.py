@@ -32,6 +32,7 @@ class InputSchema:
     extras: tuple[str, ...] = ()  # read as `others` are; for labels
     heading: str | None = None  # for a list that may have no header: what one of its cells matches
     time_format: TimeFormat | None = None
+    time_format_key: str = "fields.time_format"  # for messages
     decimal: Decimal | None = None
     mask: bool = True  # reject a row that has a card number in a numeric field
     others: bool = False  # all other fields too, as bytes; for `scan` and `init`

@@ -1,6 +1,5 @@
 """Follows the files or the topic that labels come from, for one state folder."""
 
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -9,12 +8,10 @@ from typing import Any
 from streamdet.config.schema import Config
 from streamdet.core.labels import Labels
 from streamdet.daemon.inputs import open_live
-from streamdet.sources.labels import LabelReader
+from streamdet.sources.labels import LabelReader, log_rejects
 
 _WAIT_SECONDS = 0.02
 _TIMEOUT_SECONDS = 15  # after which records go on without a backlog that does not come
-
-log = logging.getLogger(__name__)
 
 
 class LabelFeed:
@@ -38,9 +35,7 @@ class LabelFeed:
             labels = (
                 self._reader.read(polled.batch) if polled and polled.batch is not None else None
             )
-            if labels and (rejects := labels.rejects):
-                first = f"{rejects[0].place}: {rejects[0].reason}"
-                log.warning("rejected %d labels, the first at %s", len(rejects), first)
+            log_rejects(labels.rejects if labels else ())
             yield labels, polled.positions if polled else {}
 
     def close(self) -> None:

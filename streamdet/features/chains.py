@@ -12,6 +12,7 @@ from streamdet.core.batch import DAY
 from streamdet.core.jit import inline, kernel
 
 NONE = -1
+_THIN = 0.05  # a share of fraud that is no outbreak
 # What is measured for each key. Ages are in days, and all but the first two need a fraud.
 FACTS = (
     "last_amount",
@@ -136,6 +137,9 @@ def _measure(
     after = np.int32(chains.ordinals[row, column] - chains.ordinals[last, column])
     since = np.int32(chains.ordinals[row, column] - chains.ordinals[first, column])
     facts[7], facts[8], facts[9] = after, (high - low) / (since - after + 1), (high - low) / since
+    if facts[8] < _THIN:
+        # These would only grow with time, and the model would learn that new records have no label.
+        facts[1] = facts[4] = facts[6] = np.nan
 
 
 @inline

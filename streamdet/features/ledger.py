@@ -136,7 +136,8 @@ class Ledger:
     @property
     def settled_time(self) -> int | None:
         """A time that the clock has reached for good."""
-        return self.at("clocks", self.end - _LAG) if self.end - _LAG >= self.floor else None
+        is_held = self.end - _LAG >= self.floor and self.retained >= _LAG
+        return self.at("clocks", self.end - _LAG) if is_held else None
 
     @property
     def next_floor(self) -> int:

@@ -31,7 +31,7 @@ def findings_of(quality: Quality) -> Iterator[str]:
     *_, last = quality.detectors or [""]
     for name in (name for name in quality.detectors if name in ("model", last)):
         score = quality.detectors[name]
-        who = {"either": "All together", "model": "The model"}.get(name, f"[{name}]")
+        who = {"either": "All together", "model": "The model"}.get(name, f"By {name}")
         rate = f"{score.per_day:,.1f} alerts a day" if score.per_day else f"{score.alerts:,} alerts"
         text = (
             f"{who}: {rate}, of which {score.precision:.0%} are fraud"

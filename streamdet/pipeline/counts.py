@@ -39,12 +39,13 @@ class Totals(Counts):
 
 
 class LabelCounts(Struct):
-    """The first three and the labels that wait for their time add up to all that were read."""
+    """The first three and those that wait for their time, less `put_back`, are all that came."""
 
     matched: int = 0
     unmatched: int = 0  # when their time came, no record had their id
     rejected: int = 0
     matched_later: int = 0  # among the unmatched: their record came after all
+    put_back: int = 0  # among the unmatched: a wrong date had made them due, so they wait again
     confirmed: int = 0  # times that a record has become fraud
 
 

@@ -23,6 +23,7 @@ class Waiting(NamedTuple):
     arrival: int
     key: int  # of the id
     verdict: int
+    has_time: bool = True  # of its own, and not the folder's clock
 
 
 class Standing(Struct, array_like=True, gc=False):
@@ -47,9 +48,8 @@ class LabelChanges(Struct):
     """What is to be stored. None deletes an entry."""
 
     standing: dict[str, Standing | None] = {}  # by the record's sequence
-    waiting: dict[
-        str, tuple[Waiting, bool] | None
-    ] = {}  # by arrival; with whether its time has come
+    # By arrival, with whether its time has come.
+    waiting: dict[str, tuple[Waiting, bool] | None] = {}
 
 
 class LabelBook:
@@ -81,19 +81,18 @@ class LabelBook:
             self._tally(number, label.verdict, 1)
         for each, is_early in sorted(waiting):
             self.arrivals = max(self.arrivals, each.arrival + 1)
-            (self._early if is_early else self._future).add(each)
-            if is_early:
-                self.early_by_key.setdefault(each.key, []).append(each)
+            self._hold(each, is_early=is_early)
 
     def add(
-        self, key: int, verdict: int, time: int, now: int | None, sequence: int
+        self, key: int, verdict: int, stated: int | None, now: int | None, sequence: int
     ) -> Match | None:
         """Take in a label. `now` is the folder's clock, and `sequence` is the next record's."""
-        label, self.arrivals = Waiting(time, self.arrivals, key, verdict), self.arrivals + 1
+        time = stated if stated is not None else TIMELESS if now is None else now
+        label = Waiting(time, self.arrivals, key, verdict, has_time=stated is not None)
+        self.arrivals += 1
         if time <= (TIMELESS if now is None else now):
             return self._try(label, time if now is None else now, sequence)
-        self._future.add(label)
-        self._note_waiting(label, is_early=False)
+        self._wait(label, is_early=False)
         return None
 
     def release(self, now: int, sequence: int) -> list[Match]:
@@ -107,13 +106,31 @@ class LabelBook:
 
     def catch_up(self, key: int, sequence: int) -> list[Match]:
         """Apply the labels that have waited for the ledger's newest record."""
-        number, now, matches = self._ledger.end - 1, self._ledger.now or 0, []
-        for label in sorted(self.early_by_key[key]):
+        number, waited = self._ledger.end - 1, sorted(self.early_by_key[key])
+        return [
+            self._match_late(each, number, sequence) for each in waited if self._fits(each, number)
+        ]
+
+    def turn_back(self, now: int, sequence: int) -> list[Match]:
+        """The clock has come back from a wrong date, against which labels were tried. Try again."""
+        self.expire()
+        self._ledger.lower_times(now)
+        for place, standing in self.standing.items():
+            if standing.time > now:
+                standing.time, self.changes.standing[str(place)] = now, standing
+        for label in list(self._early.irange(Waiting(now + 1, 0, 0, 0))):
             self._give_up(label)
-            if label.time == TIMELESS or label.time >= now - self._ledger.horizon:
-                self.counts.matched_later += 1
-                matches.append(self._apply(label, number, sequence))
-        return matches
+            if label.has_time:
+                self.counts.put_back += 1
+                self._wait(label, is_early=False)
+            else:
+                self._wait(label._replace(time=now), is_early=True)
+        found = [(label, self._ledger.find(label.key, now)) for label in self._early]
+        return [
+            self._match_late(label, number, sequence)
+            for label, number in found
+            if number is not None and self._fits(label, number)
+        ]
 
     def known(self, start: int) -> Known:
         """The verdicts on the ledger's records from number `start` on."""
@@ -178,10 +195,18 @@ class LabelBook:
             self.counts.matched += 1
             return self._apply(label, number, sequence)
         self.counts.unmatched += 1
-        self._early.add(label)
-        self.early_by_key.setdefault(label.key, []).append(label)
-        self._note_waiting(label, is_early=True)
+        self._wait(label, is_early=True)
         return None
+
+    def _fits(self, label: Waiting, number: int) -> bool:
+        """Whether a label that has waited is recent enough for a record."""
+        oldest = self._ledger.at("clocks", number) - self._ledger.horizon
+        return label.time == TIMELESS or label.time >= oldest
+
+    def _match_late(self, label: Waiting, number: int, sequence: int) -> Match:
+        self._give_up(label)
+        self.counts.matched_later += 1
+        return self._apply(label, number, sequence)
 
     def _apply(self, label: Waiting, number: int, next_sequence: int) -> Match:
         ledger = self._ledger
@@ -206,7 +231,13 @@ class LabelBook:
             self._ledger.mark_fraud(number, is_fraud=change > 0)
             self.frauds += change
 
-    def _note_waiting(self, label: Waiting, *, is_early: bool) -> None:
+    def _hold(self, label: Waiting, *, is_early: bool) -> None:
+        (self._early if is_early else self._future).add(label)
+        if is_early:
+            self.early_by_key.setdefault(label.key, []).append(label)
+
+    def _wait(self, label: Waiting, *, is_early: bool) -> None:
+        self._hold(label, is_early=is_early)
         self.changes.waiting[str(label.arrival)] = label, is_early
         if len(self._future) + len(self._early) <= MAX_WAITING:
             return

@@ -63,7 +63,7 @@ class Learning:
         self._config, self._kinds, self._secret, self.archive = config, kinds, secret, archive
         self.ledger = Ledger(len(config.model_keys), config.horizon, config.retain_records, first)
         self._group_names: list[str] = []
-        self._group_numbers: dict[str, int] = {}
+        self._group_numbers: dict[str, int] = {}  # their places in that list
         self.book = LabelBook(self.ledger, self._group_names)
         self.model = ModelDetector(config, secret, self.ledger, archive) if config.model else None
         self.marks: list[Marks] = []
@@ -97,9 +97,8 @@ class Learning:
         coded = rows["group"].dictionary_encode()
         names = coded.dictionary.to_pylist()
         for name in names:
-            if self._group_numbers.setdefault(name, len(self._group_names)) == len(
-                self._group_names
-            ):
+            if name not in self._group_numbers:
+                self._group_numbers[name] = len(self._group_names)
                 self._group_names.append(name)
         groups = np.array([self._group_numbers[name] for name in names]).take(
             coded.indices.to_numpy()
@@ -117,10 +116,8 @@ class Learning:
             hash_texts(labels.ids, self._secret)[:, 0].tolist(),
             labels.verdicts.tolist(),
         )
-        unstated = [TIMELESS if now is None else now] * len(keys)
-        for label in zip(
-            keys, verdicts, unstated if labels.times is None else labels.times.tolist(), strict=True
-        ):
+        times = [None] * len(keys) if labels.times is None else labels.times.tolist()
+        for label in zip(keys, verdicts, times, strict=True):
             if match := self.book.add(*label, now, cause.sequence):
                 self._note([match], cause, changes)
         return changes
@@ -131,11 +128,11 @@ class Learning:
         The clock may have gone back before the first, but not among them.
         """
         first, before, now = self.ledger.end, self.ledger.now, rows["clock"][0].as_py()
-        if before is not None and now < before:
-            self.book.expire()
-            self.ledger.lower_times(now)
-        self.stage(rows)
         changes = defaultdict[str, list[FraudChange]](list)
+        if before is not None and now < before:
+            cause = Cause(int(orders[0]) + LABEL, rows["sequence"][0].as_py(), now)
+            self._note(self.book.turn_back(now, cause.sequence), cause, changes)
+        self.stage(rows)
         return Intake(
             first, rows, np.concatenate(self._link(rows, orders, changes)), before, changes
         )

@@ -67,9 +67,8 @@ def label_summary(scopes: Iterable[Scope]) -> LabelSummary:
     """Each partition is given every label, and only one can match it."""
     stats = learning_stats(scopes)
     matched = sum(each.counts.matched + each.counts.matched_later for each in stats)
-    valid = max(
-        (each.counts.matched + each.counts.unmatched + each.future for each in stats), default=0
-    )
+    tried = [each.counts.matched + each.counts.unmatched - each.counts.put_back for each in stats]
+    valid = max((own + each.future for own, each in zip(tried, stats, strict=True)), default=0)
     waiting = min((each.future for each in stats), default=0)
     rejected = max((each.counts.rejected for each in stats), default=0)
     fits = sum(each.fits for each in stats)

@@ -141,9 +141,8 @@ class Scope:
         values = self.spanning.add(batch := Batch(columns, batch.origins), before)
         if not self.learning:
             return self._deal_out(step, batch, values, rows, is_history=is_history)
-        for run, _ in runs_of(
-            batch.clock(), None
-        ):  # the ledger takes one run of the clock at a time
+        # The ledger takes one run of the clock at a time.
+        for run, _ in runs_of(batch.clock(), None):
             part = batch.slice(run.start, run.stop), values[run], rows[run]
             last = self._deal_out(step, *part, is_history=is_history)
         return last
@@ -156,7 +155,7 @@ class Scope:
             codes = np.zeros(len(batch), np.int32)
             for code, (_, own) in enumerate(shares):
                 codes[own] = code
-            names = pa.array([group.name for group, _ in shares]).take(codes)
+            names = pa.array([group.name for group, _ in shares], pa.string()).take(codes)
             intake = learning.take_in(learning.rows_of(batch, names), rows * PHASES)
             changes = intake.changes
         arrivals = []

@@ -110,7 +110,9 @@ def _rows_of(
     config: Config, learning: Learning, group: Group, log: Iterable[Records]
 ) -> Iterator[pa.RecordBatch]:
     for records in log:
-        rows = learning.rows_of(records.batch, pa.repeat(group.name, len(records)))
+        rows = learning.rows_of(
+            records.batch, pa.repeat(pa.scalar(group.name, pa.string()), len(records))
+        )
         if learning.model:
             rows = rows.append_column("unit", pa.array(units := group.units(records)))
             for name, values in given_inputs(config, records, units).items():

@@ -80,7 +80,7 @@ def _try_inferring(
             choices = " or ".join(f'"{form}"' for form in forms)
             return (
                 f"every date in {schema.time!r}, such as {_example(column, '.')}, can be read in "
-                f"more than one way; set --time-format or fields.time_format to {choices}"
+                f"more than one way; set --time-format or {schema.time_format_key} to {choices}"
             )
         formats.time_format = forms[0] if forms else None
     return None

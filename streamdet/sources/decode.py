@@ -58,7 +58,7 @@ def decode(
         reject(
             schema.time,
             times == NO_TIME,
-            f"is not a time in the format {form} (fields.time_format)",
+            f"is not a time in the format {form} ({schema.time_format_key})",
         )
         if form.startswith("epoch"):
             reject_cards(schema.time, times >= _YEAR_2065)

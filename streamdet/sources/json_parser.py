@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamdet.core.arrays import Ints
 from streamdet.core.batch import InputSchema
 from streamdet.core.masking import mask_cards
-from streamdet.sources.raw import RawRows
+from streamdet.sources.raw import ABSENT, RawRows, as_text
 
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLE, _MAX_FIELDS = 1000, 1000
@@ -72,6 +73,8 @@ class JsonParser:
                         faults.append((position, _reason(fault)))
             positions, messages = np.array(valid, np.int64), readable
         columns = {name: self._column(name, records, messages) for name in self._names}
+        if is_list:
+            _mark_absent(columns, columns.keys() - self._schema.names, messages)
         return RawRows(columns, positions, faults)
 
     def _values(self, name: str, records: list[Any]) -> list[Any]:
@@ -125,6 +128,15 @@ def _field_names(messages: Sequence[bytes]) -> list[str]:
             _check_depth(message)
             names |= dict.fromkeys(leaves(msgspec.json.decode(message, type=dict), ""))
     return [name for name in list(names)[:_MAX_FIELDS] if mask_cards(name) == name]
+
+
+def _mark_absent(columns: dict[str, pa.Array], names: set[str], messages: Sequence[bytes]) -> None:
+    """Tell absent fields from nulls, so that no message's meaning depends on the others."""
+    if lacking := [name for name in names if columns[name].null_count]:
+        present = [set(_field_names([message])) for message in messages]
+        for name in lacking:
+            is_there = np.array([name in each for each in present])
+            columns[name] = pc.if_else(is_there, as_text(columns[name]), ABSENT)
 
 
 def _reach(value: Any, path: list[str]) -> Any:

@@ -1,6 +1,8 @@
 """Reads labels from the rows of a file or a topic."""
 
+import logging
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +16,31 @@ from streamdet.core.formats import TimeFormat
 from streamdet.core.labels import FRAUD, HONEST, OPEN, Labels
 from streamdet.sources.infer import vocabulary
 from streamdet.sources.infer.profile import words_in
+from streamdet.sources.raw import ABSENT
 from streamdet.sources.spec import LabelsConfig
 
 _UNKNOWN = -1
+_NO_IDS = pa.array(["", ABSENT])
 _WORDS = {
     FRAUD: "true t yes y fraud fraudulent confirmed chargeback",
     HONEST: "false f no n honest legit legitimate genuine normal ok dismissed",
     OPEN: "open",
 }
 _MEANINGS = {word: verdict for verdict, words in _WORDS.items() for word in words.split()}
-_HEADING = "id|ref|number|record|payment|transaction|verdict|outcome|label|fraud|status|time|date"
+_MEANINGS |= {"not fraud": HONEST, "false positive": HONEST}
+# These say so under any heading; "no" or "0" may answer another question.
+_PLAINLY_HONEST = pa.array(
+    ["honest", "legit", "legitimate", "genuine", "dismissed", "not fraud", "false positive"]
+)
+_HEADING = "id|ref|number|record|payment|transaction|verdict|outcome|label|_fraud|status|time|date"
+
+log = logging.getLogger(__name__)
+
+
+def log_rejects(rejects: Sequence[Reject]) -> None:
+    if rejects:
+        which = "a label" if len(rejects) == 1 else f"{len(rejects):,} labels, the first"
+        log.warning("rejected %s at %s: %s", which, rejects[0].place, rejects[0].reason)
 
 
 def verdict_of(text: str) -> int | None:
@@ -50,6 +67,7 @@ class LabelReader:
             extras=tuple(filter(None, [settings.id, settings.verdict])),
             heading="|".join(filter(None, [_HEADING, re.escape(self._record_id or "")])),
             time_format=settings.time_format or time_format,
+            time_format_key="labels.time_format",
             others=True,
         )
 
@@ -57,10 +75,10 @@ class LabelReader:
         names, rejects = batch.others, rejects_of(batch)
         if not len(batch):
             return Labels(pa.array([], pa.string()), np.empty(0, np.int64), batch.times(), rejects)
-        id_column = self._id_column(names)
+        id_column = self._id_column([name for name in names if name != self._settings.verdict])
         ids = batch.other_texts(id_column) if id_column else pa.nulls(len(batch), pa.string())
         verdicts, faults = self._verdicts(batch, [name for name in names if name != id_column])
-        for row in np.flatnonzero(np.asarray(pc.equal(ids.fill_null(""), ""))).tolist():
+        for row in np.flatnonzero(np.asarray(pc.is_in(ids.fill_null(""), _NO_IDS))).tolist():
             faults[row] = f"the label's {id_column or 'id'} is blank or missing"
         origins, positions = (batch.columns[name].to_numpy() for name in ("origin", "position"))
         for row, reason in sorted(faults.items()):
@@ -83,13 +101,21 @@ class LabelReader:
         """Each row's verdict, and by row, why one cannot be read."""
         fits = {name: vocabulary.weight(words_in(name), vocabulary.VERDICT) for name in names}
         named = max((name for name in names if fits[name] > 0), key=fits.__getitem__, default=None)
-        if not (column := self._settings.verdict or named):
-            return _unnamed_verdicts(batch, names), {}
-        texts = batch.other_texts(column).fill_null("")
-        verdicts = _meanings(texts)
-        rows = np.flatnonzero(verdicts == _UNKNOWN)
-        return verdicts, {
-            row: f"the label's {column} {quote(text)} is no verdict; write fraud, honest or open"
+        is_headless = all(map(str.isdecimal, names))
+        column = self._settings.verdict or named or (names[0] if is_headless and names else None)
+        verdicts = _unnamed_verdicts(batch, names)
+        if not column:
+            return verdicts, {}
+        meant = _meanings(texts := batch.other_texts(column).fill_null(""))
+        is_stated = np.asarray(pc.not_equal(texts, ABSENT))
+        if column.isdecimal() and not self._settings.verdict:
+            # It may hold names or dates instead.
+            is_word = np.asarray(pc.match_substring_regex(texts, r"^\D+$"))
+            is_stated = (meant != _UNKNOWN) | (is_word & (meant != _UNKNOWN).any())
+        rows = np.flatnonzero(is_stated & (meant == _UNKNOWN))
+        where = f"column {column}" if column.isdecimal() else column
+        return np.where(is_stated, meant, verdicts), {
+            row: f"the label's {where} {quote(text)} is no verdict; write fraud, honest or open"
             for row, text in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True)
         }
 
@@ -98,13 +124,8 @@ def _unnamed_verdicts(batch: Batch, names: list[str]) -> Ints:
     """Every row is fraud, unless a cell plainly says otherwise, whatever its heading."""
     verdicts = np.full(len(batch), FRAUD)
     for name in names:
-        texts = batch.other_texts(name).fill_null("")
-        is_plain = np.asarray(
-            pc.is_in(pc.utf8_lower(texts), pa.array(["honest", "legit", "dismissed"]))
-        )
-        meant = _meanings(texts)
-        is_only_other = len(names) == 1 and name.isdecimal()  # in a list without a header
-        verdicts = np.where(is_plain | (is_only_other & (meant != _UNKNOWN)), meant, verdicts)
+        texts = pc.utf8_lower(batch.other_texts(name))
+        verdicts[np.asarray(pc.is_in(texts, _PLAINLY_HONEST))] = HONEST
     return verdicts
 
 

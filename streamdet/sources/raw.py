@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from streamdet.core.arrays import Ints
 
+ABSENT = "\0"  # in a list of labels, a field that a message does not have at all
+
 
 class RawRows(NamedTuple):
     """The named fields as the format holds them, and the rows that it could not parse."""

@@ -86,6 +86,16 @@ def test_labels_reach_records_from_before_they_were_turned_on_and_outlive_a_dama
     assert "'maybe' is no verdict" in stopped.log()
 
 
+def test_explain_knows_that_a_record_came_while_the_model_was_off(daemon):
+    prepare(daemon, label_csv(CHARGEBACKS), WITH_MODEL + LABEL_FILES)
+    for settings, start in [(WITH_MODEL, 0), (SETTINGS, 2000), (WITH_MODEL, 4000)]:
+        daemon.configure(settings=settings + LABEL_FILES)
+        daemon.append(f"{start}.csv", HEADER + "".join(ROWS[start : start + 2000]))
+        assert daemon.start().until_read(start + 2000).stop() == 0
+    said = command("explain", "3000", "-c", "c.toml", cwd=daemon.folder).stdout
+    assert b"while the config had no [model]" in said
+
+
 def test_an_id_with_a_card_in_it_matches_and_stays_masked(daemon):
     card, records = "4539148803436467", traffic(1200)
     records[9] = (records[9][0], card, 20.0)

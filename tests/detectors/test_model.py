@@ -20,6 +20,7 @@ from support.labelled import (
     as_labels,
     events_of,
     scores_of,
+    shop_fraud,
     steps_of,
 )
 from support.product import YEAR_2099, as_batch_with, config_with, payments
@@ -45,6 +46,19 @@ def precision_from(scores, first=3000):
     return average_precision_score(
         IS_FRAUD[first:], [scores[n] for n in range(first, len(RECORDS))]
     )
+
+
+def test_a_key_with_a_little_fraud_everywhere_does_not_silence_it():
+    records, shops, is_fraud = shop_fraud(shops=200, count=20_000, seconds_apart=40)
+    kinds = np.random.default_rng(0).choice(list("abcd"), len(records)).tolist()
+    batch = as_batch_with(records, text_shop=shops, text_kind=kinds)
+    labels = [(records[n][0] + DAY, str(n), "fraud") for n in np.flatnonzero(is_fraud)]
+
+    def alerts(*keys):
+        config = config_with(window={"length": 500}, model={"keys": keys, "refit": "2d"})
+        return sum(score >= 0.5 for score in scores_of(steps_of(config, batch, labels)).values())
+
+    assert alerts("shop", "kind") > 0.8 * alerts("shop") > 30
 
 
 def test_it_catches_ordinary_amounts_at_a_compromised_shop_and_says_why():

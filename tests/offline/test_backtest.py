@@ -73,6 +73,15 @@ def test_each_way_to_say_when_labels_were_known_gives_the_same_alerts(run):
     assert "model" not in {event["detector"] for event in untimed.events}
 
 
+def test_a_file_of_labels_takes_what_fits_it_of_the_configs_settings(run, tmp_path):
+    settings = WITH_MODEL.replace("[fields]", '[fields]\ntime_format = "day-first"')
+    (tmp_path / "c.toml").write_text(settings + '[labels]\ntime = "at"\nverdict = "r"\n')
+    for text in ("id,r\n1,1\n2,0\n3,1\n", "id,at\n1,02/03/2026\n3,03/03/2026\n"):
+        (tmp_path / "labels.csv").write_text(text)
+        result = run("replay", "p.csv", "-c", "c.toml", "--labels", "labels.csv")
+        assert "2 records are fraud" in result.stderr
+
+
 def test_tune_chooses_the_min_score_that_replay_then_keeps_to(run, tmp_path):
     (tmp_path / "c.toml").write_text(WITH_MODEL + '[alerts]\ncooldown = "1d"\n')
     result = run(

@@ -50,7 +50,7 @@ def fraud_record(keys, clocks, amounts, number, frauds, span, retained):
     def age(place):
         return (now - clocks[own[place]]) / DAY
 
-    return facts | {
+    facts |= {
         "newest_fraud_age": age(last),
         "newest_fraud_amount": amounts[own[last]],
         "oldest_fraud_age": age(first),
@@ -60,6 +60,9 @@ def fraud_record(keys, clocks, amounts, number, frauds, span, retained):
         "fraud_share_between": len(places) / (last - first + 1),
         "fraud_share_since": len(places) / (len(own) - 1 - first),
     }
+    if facts["fraud_share_between"] < 0.05:
+        facts |= dict.fromkeys(["frauds", "oldest_fraud_age", "age_before_frauds"], math.nan)
+    return facts
 
 
 def habits(keys, times, amounts, span, retained):

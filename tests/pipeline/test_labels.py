@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 from oracles import naive_labels, naive_outliers
 from support import streams
-from support.labelled import DAY, HOUR, KINDS, as_labels, events_of, scores_of, steps_of
+from support.labelled import (
+    CHARGEBACKS,
+    DAY,
+    HOUR,
+    KINDS,
+    RECORDS,
+    as_labels,
+    events_of,
+    scores_of,
+    steps_of,
+)
 from support.product import (
     MARCH,
     YEAR_2099,
@@ -181,6 +191,41 @@ def test_three_rows_dated_2099_expire_no_record():
         pipeline.process(batch.slice(start, start + 100))
     pipeline.label(as_labels([(None, "5", "fraud")]))
     assert counts_of(pipeline) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_labels_that_come_while_the_clock_is_in_2099_are_tried_again(is_timed):
+    records = payments(4000)
+    records[1000:1003] = [(YEAR_2099, "c1", 10.0)] * 3
+    pipeline, batch = Pipeline(config_with(labels={}), KINDS), as_batch(records)
+
+    def labels(*listed):
+        return as_labels([(records[at][0] if is_timed else None, *rest) for at, *rest in listed])
+
+    steps = [pipeline.process(batch.slice(0, 1100))]
+    early = labels((1099, "5", "fraud"), (1099, "1050", "fraud"), (3500, "3000", "fraud"))
+    steps += [pipeline.label(early), pipeline.process(batch.slice(1100, 3200))]
+    assert counts_of(pipeline) == ((2, 0, 1) if is_timed else (3, 0, 0))
+    steps += [pipeline.label(labels((3199, "1050", "honest")))]
+    steps += [pipeline.process(batch.slice(3200, 4000))]
+    standing = {e["record_id"]: e["standing"] for e in events_of(steps) if e["type"] == "label"}
+    assert standing == {"5": "fraud", "1050": "honest", "3000": "fraud"}
+    assert counts_of(pipeline) == (4, 0, 0)
+
+
+@pytest.mark.parametrize("retained", [700, 2500])
+def test_a_long_run_of_wrong_dates_gives_the_same_matches_under_any_cut(retained):
+    records = [(t + 10**9 * (1500 <= n < 3000), *rest) for n, (t, *rest) in enumerate(RECORDS)]
+    config = config_with(labels={}, state={"retain_records": retained})
+    whole, cut = (
+        [
+            e
+            for e in events_of(steps_of(config, as_batch(records), CHARGEBACKS, cuts))
+            if e["type"] == "label"
+        ]
+        for cuts in (None, [(start, start + 500) for start in range(0, len(records), 500)])
+    )
+    assert whole == cut != []
 
 
 @pytest.mark.parametrize(("retained", "notes"), [(100, ["about 405"]), (500, [])])

@@ -20,11 +20,11 @@ WITH_MODEL = SETTINGS + '[model]\nkeys = ["merchant"]\nrefit = "2d"\n'
 LABEL_FILES = '[labels]\npaths = ["labels/*"]\ntime = "at"\n'
 
 
-def shop_fraud(count=6000, seed=0):
+def shop_fraud(count=6000, seed=0, shops=40, seconds_apart=180):
     """(seconds, card, amount) records, their shops, and which are fraud. Each day a shop turns."""
-    records = payments(count, seed, cards=80, seconds_apart=180)
-    shops = np.random.default_rng([seed, 1]).integers(40, size=count)
-    days = np.arange(count) * 180 / DAY
+    records = payments(count, seed, cards=80, seconds_apart=seconds_apart)
+    shops = np.random.default_rng([seed, 1]).integers(shops, size=count)
+    days = np.arange(count) * seconds_apart / DAY
     return records, [f"s{shop}" for shop in shops], (shops <= days) & (days < shops + 3)
 
 

@@ -60,7 +60,7 @@ class Wording:
     def _say(self, topic: Topic, row: int, values: Mapping[str, float]) -> str:
         kind, name = topic
         field, texts = self._texts.get(name, (name, None))
-        shown = ((texts and texts[row]) or "(blank)")[:_MAX_SHOWN]
+        shown = (texts[row] or "(blank)")[:_MAX_SHOWN] if texts else "(no longer a key)"
 
         def own(fact: str, of: str = name) -> float:
             return values.get(f"{of}.{fact}", math.nan)
@@ -94,8 +94,11 @@ class Wording:
 
 def _fraud_record(own: Callable[[str], float]) -> str:
     frauds, newest, oldest = own("frauds"), own("newest_fraud_age"), own("oldest_fraud_age")
-    if not frauds > 0:
+    if math.isnan(newest):
         return "has no recent confirmed fraud"
+    if math.isnan(frauds):
+        share = short_number(100 * own("fraud_share_since"))
+        return f"had confirmed fraud in {share}% of its payments, the last {_age(newest)} ago"
     if frauds == 1:
         return f"had a confirmed fraud {_age(newest)} ago"
     return f"had {frauds:,.0f} confirmed frauds in {_age(oldest)}, the last {_age(newest)} ago"

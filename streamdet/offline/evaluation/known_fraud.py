@@ -20,7 +20,7 @@ from streamdet.sources.files.reader import Files
 from streamdet.sources.spec import LabelsConfig
 lazy from streamdet.features.keys import NO_SECRET, hash_texts, id_keys, with_keys
 lazy from streamdet.sources.kafka.history import TopicHistory
-lazy from streamdet.sources.labels import LabelReader, verdict_of
+lazy from streamdet.sources.labels import LabelReader, log_rejects, verdict_of
 
 _BLANKS = ("", "null", "nan")
 
@@ -59,8 +59,7 @@ class KnownFraud:
         self._handed_out = 0
         self.is_fed = self._delay is not None or self._timed is not None
         if self._rejects:
-            first = f"{self._rejects[0].place}: {self._rejects[0].reason}"
-            log.warning("rejected %d labels, the first at %s", len(self._rejects), first)
+            log_rejects(self._rejects)
         if self._delay is not None and not self.is_scored:
             raise ConfigError("--label-delay needs labels; add --label or --labels")
 
@@ -140,22 +139,28 @@ def _read_configured(config: Config) -> Labels | None:
     paths = [path for each in settings.paths for path in sorted(glob.glob(each, recursive=True))]
     if settings.paths and not paths:
         log.warning("no file matches labels.paths")
-    return _read(reader, Files(paths, reader.schema(), settings.encoding)) if paths else None
+    return _read_files(config, settings, paths) if paths else None
 
 
 def _read_given(config: Config, options: LabelOptions, encoding: str | None) -> Labels:
-    def read(settings: LabelsConfig) -> Labels:
-        reader = LabelReader(
-            replace(settings, time=options.time or settings.time), config.fields.id
-        )
-        return _read(
-            reader, Files([str(options.path)], reader.schema(), encoding or settings.encoding)
-        )
-
+    settings, paths = config.labels or LabelsConfig(), [str(options.path)]
+    settings = replace(
+        settings, time=options.time or settings.time, encoding=encoding or settings.encoding
+    )
     try:
-        return read(config.labels or LabelsConfig())
-    except MissingColumn:  # the file need not have the columns of the config's
-        return read(LabelsConfig())
+        return _read_files(config, settings, paths)
+    except MissingColumn as error:  # the file need not have all the columns of the config's
+        named = {"id": settings.id, "verdict": settings.verdict}
+        named |= {} if options.time else {"time": settings.time}
+        lacking = {key: None for key, name in named.items() if name and error.lacks_any([name])}
+        return _read_files(config, replace(settings, **lacking), paths)
+
+
+def _read_files(config: Config, settings: LabelsConfig, paths: list[str]) -> Labels:
+    reader, form = LabelReader(settings, config.fields.id), config.fields.time_format
+    # The records' format settles the order of day and month. Any other shows in the values.
+    schema = reader.schema(form if form in ("day-first", "month-first") else None)
+    return _read(reader, Files(paths, schema, settings.encoding))
 
 
 def _read(reader: LabelReader, batches: Iterable[Batch]) -> Labels:

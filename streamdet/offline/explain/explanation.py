@@ -152,6 +152,8 @@ def ask_model(
     reason = "none had been fitted when it arrived, or that one is no longer kept"
     if row is None:
         reason = "its inputs are no longer kept"
+    elif "input:amount" not in row.schema.names or row["input:amount"].null_count:
+        reason = "it arrived while the config had no [model]"
     elif scorer:
         score = explanation.scores["model"] = float(scorer.scores(scorer.matrix(row))[0])
         wording = explained(config, scorer, record, row)

@@ -16,6 +16,7 @@ _MAX_LIST_TITLE = 20  # lines
 _SEPARATORS = ",;\t|"
 # A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks.
 _LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n"]+|")*)(\r\n|\r|\n|\Z)')
+_ID = re.compile(r"\S*\d\S*")
 _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
 
 
@@ -66,21 +67,32 @@ def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | Non
 def find_optional_header(data: bytes, heading: str) -> Header | None:
     """For a list whose header has a cell that matches `heading`, or that has no header at all."""
     lines = [line for line in islice(_LINE.finditer(data), _MAX_LIST_TITLE) if line[1].strip()]
+    if not lines:
+        return None
     options = [
-        Header(_cells(line, separator), separator, line.end())
+        max((Header(_cells(line, each), each, line.end()) for each in _SEPARATORS), key=_width)
         for line in lines
-        for separator in _SEPARATORS
     ]
-    named = [
-        each
-        for each in options
-        if not re.search(r"[0-9]", "".join(each.names))
-        and any(re.search(heading, name, re.IGNORECASE) for name in each.names)
-    ]
-    best = max(named or options, key=lambda each: len(each.names), default=None)
-    if named or not best:
-        return best
-    return Header([str(place + 1) for place in range(len(best.names))], best.separator, 0)
+    best, widest_row = None, 0
+    for each in options:
+        if not _is_heading(each.names, heading):
+            widest_row = max(widest_row, _width(each) * bool(_ID.fullmatch(each.names[0])))
+        elif _width(each) > max(widest_row, _width(best) if best else 0):  # so no row is above it
+            best = each
+    widest = max(options, key=lambda each: len(each.names))
+    numbers = [str(place + 1) for place in range(len(widest.names))]
+    return best or Header(numbers, widest.separator, 0)
+
+
+def _width(header: Header) -> int:
+    return sum(map(bool, header.names))
+
+
+def _is_heading(cells: list[str], heading: str) -> bool:
+    """A list without a header begins each row with an id, which as a rule has a digit."""
+    if re.search(r"[0-9]", cells[0]):
+        heading = r"(^|[_ ])id$"
+    return any(re.search(heading, cell, re.IGNORECASE) for cell in cells)
 
 
 def _guess(lines: Sequence[re.Match[bytes]], final: bool) -> Header | None:

@@ -41,7 +41,7 @@ def folder_problem(folder: str) -> str | None:
     try:
         os.scandir(folder).close()
     except OSError as error:
-        return f"source.paths looks in {path_text(folder)}, which cannot be read: {error.strerror}"
+        return f"`paths` looks in {path_text(folder)}, which cannot be read: {error.strerror}"
     return None
 
 

@@ -72,7 +72,8 @@ class Files:
             try:
                 yield from self._read(path, name, "" if path == STDIN else subfolder(path, root))
             except StreamdetError as error:
-                raise type(error)(f"{name}: {error}") from None
+                error.args = (f"{name}: {error}",)
+                raise
             except UnicodeError as error:
                 raise StreamdetError(
                     f"{name}: {error}; set another --encoding or source.encoding"

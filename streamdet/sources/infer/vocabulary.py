@@ -86,7 +86,7 @@ KEPT = _weights(
 )
 VERDICT = _weights(
     (4, "verdict outcome label decision disposition resolution"),
-    (3, "fraud class target result confirmed"),
+    (3, "fraud class target result confirmed review finding"),
     (2, "chargeback status"),
     (-10, f"{_CODES} time date at on by amount amt reason type kind scenario score note comment"),
 )
