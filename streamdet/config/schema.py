@@ -1,17 +1,31 @@
-"""The config's tables and keys, and what follows from them."""
+"""The whole config, and what follows from it."""
 
 import hashlib
-import math
-from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from streamdet.config.units import MAX_RECORDS, Span, parse_memory, parse_rate, parse_span
-from streamdet.core.batch import DAY, InputSchema
-from streamdet.core.formats import Decimal, TimeFormat
+from streamdet.config.tables import (
+    Alerts,
+    AuditSettings,
+    Dedupe,
+    Distance,
+    Fields,
+    History,
+    Http,
+    Lof,
+    Metrics,
+    Model,
+    Mute,
+    Rule,
+    State,
+    Window,
+    distinct_names,
+)
+from streamdet.config.units import Span, parse_span
+from streamdet.core.batch import InputSchema
 from streamdet.features.spec import (
     Condition,
     ConditionTable,
@@ -19,189 +33,17 @@ from streamdet.features.spec import (
     FeaturePlan,
     Owner,
     Part,
-    Value,
     conditions_of,
     is_like_a_card,
     is_number,
 )
 from streamdet.sinks.spec import SinkConfig
-from streamdet.sinks.storm import Rate
-from streamdet.sources.spec import LabelsConfig, SourceConfig, parse_time
+from streamdet.sources.spec import LabelsConfig, SourceConfig
 
-Count = Annotated[int, Meta(ge=1, le=MAX_RECORDS)]
-_USUAL_WARMUP = 10_000
 _MAX_RULES = 200
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
-
-
-class Fields(Table, frozen=True):
-    id: str | None = None
-    time: str | None = None
-    entity: str | None = None
-    amount: str | None = None
-    keep: tuple[str, ...] = ()
-    time_format: TimeFormat | None = None
-    decimal: Decimal | None = None
-    mask: bool = True
-
-    @property
-    def shown(self) -> tuple[str, ...]:
-        """The fields that an alert carries."""
-        return _names([self.entity, *self.keep])
-
-
-class Window(Table, frozen=True):
-    length: int | str = 10_000
-    slide: int | str | None = None
-    warmup: Count | None = None
-    min_records: Annotated[int, Meta(ge=0, le=MAX_RECORDS)] = 1000
-    max_records: Count = 10_000_000
-    max_jump: str | None = None
-    by: str | None = None
-    max_groups: Annotated[int, Meta(ge=1, le=100_000)] = 1000
-    scope: Literal["stream", "partition"] = "stream"
-    adapt: bool = True
-
-    @property
-    def grouped(self) -> bool:
-        return bool(self.by) or self.scope == "partition"
-
-    def value_in(self, group: str) -> str:
-        """A group's name is its partition, its value of `by`, or both with a slash between."""
-        return group.partition("/")[2] if self.by and self.scope == "partition" else group
-
-    def scope_of(self, group: str) -> str:
-        """The partition that a group is in, or "" if windows are not per partition."""
-        return group.partition("/")[0] if self.scope == "partition" else ""
-
-    @property
-    def span(self) -> Span:
-        return parse_span("window.length", self.length)
-
-    @property
-    def capacity(self) -> int:
-        return self.span.records or self.max_records
-
-    @property
-    def slide_span(self) -> Span:
-        if self.slide is None:
-            return Span(*(-(-length // 10) for length in self.span))
-        return parse_span("window.slide", self.slide)
-
-    @property
-    def warmup_records(self) -> int:
-        return self.warmup or min(_USUAL_WARMUP, self.capacity)
-
-    @property
-    def max_jump_microseconds(self) -> int:
-        if self.max_jump is None:
-            return self.span.microseconds or DAY
-        return parse_span("window.max_jump", self.max_jump).microseconds
-
-
-class Distance(Table, frozen=True):
-    radius: Annotated[float, Meta(ge=1e-100, le=1e100)] | None = None
-    min_neighbors: Count | None = None
-    fraction: Annotated[float, Meta(gt=0, lt=1)] | None = None
-    delay: int | str = 0
-
-    @property
-    def delay_span(self) -> Span:
-        return parse_span("distance.delay", self.delay, zero=True)
-
-
-class Lof(Table, frozen=True):
-    neighbors: Annotated[int, Meta(ge=1, le=10_000)] = 50
-    top: Annotated[int, Meta(ge=1, le=10_000)] = 10
-    min_score: Annotated[float, Meta(ge=0)] = 3.0
-    resolution: Annotated[float, Meta(ge=1e-100, le=1e100)] = 0.05
-    duplicates: Literal["distinct", "textbook"] = "distinct"
-
-
-class AuditSettings(Table, frozen=True):
-    every: int | str | None = None
-    memory: str = "64MB"
-
-    def span(self, window: Window) -> Span:
-        if self.every is None:
-            return Span(10 * window.span.records, window.span.microseconds)
-        return parse_span("audit.every", self.every)
-
-    @property
-    def memory_bytes(self) -> int:
-        return parse_memory("audit.memory", self.memory)
-
-
-class Rule(Table, frozen=True):
-    name: Annotated[str, Meta(min_length=1, max_length=200)]
-    when: ConditionTable
-
-
-class Model(Table, frozen=True):
-    keys: Annotated[tuple[str, ...], Meta(max_length=16)] = ()
-    numbers: Annotated[tuple[str, ...], Meta(max_length=200)] = ()
-    refit: str = "1d"
-    min_score: Annotated[float, Meta(gt=0, le=1)] = 0.5
-
-    @property
-    def refit_microseconds(self) -> int:
-        return parse_span("model.refit", self.refit).microseconds
-
-
-class Dedupe(Table, frozen=True):
-    last: Annotated[int, Meta(ge=1, le=100_000_000)] = 1_000_000
-
-
-class Alerts(Table, frozen=True):
-    cooldown: str | None = None
-    budget: str | None = None
-
-    @property
-    def budget_rate(self) -> Rate | None:
-        return None if self.budget is None else parse_rate("alerts.budget", self.budget)
-
-    @property
-    def cooldown_microseconds(self) -> int:
-        return parse_span("alerts.cooldown", self.cooldown or 0, zero=True).microseconds
-
-
-class Mute(Table, frozen=True):
-    value: Value
-    field: str | None = None  # by default the entity
-    until: str | None = None
-
-    @property
-    def until_microseconds(self) -> float:
-        return parse_time("mute.until", self.until) if self.until else math.inf
-
-
-class Metrics(Table, frozen=True):
-    groups: Annotated[tuple[Value, ...], Meta(max_length=1000)] = ()
-
-
-class History(Table, frozen=True):
-    max_entities: Count = 2_000_000
-
-
-class State(Table, frozen=True):
-    dir: str = "state"
-    key_file: str | None = None
-    prime: tuple[str, ...] = ()
-    retain_records: Annotated[int, Meta(ge=0)] | None = None
-    retain_events: Annotated[int, Meta(ge=0)] = 100_000
-    max_backlog: Count = 1_000_000
-
-
-class Http(Table, frozen=True):
-    listen: str = "127.0.0.1:9464"
-    page: bool = True
-    token: str | None = None
-
-
-class Config(Table, frozen=True, dict=True):
+class Config(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_defaults=True):
     features: dict[str, Feature] = {}
     distance: Distance | None = None
     lof: Lof | None = None
@@ -239,7 +81,7 @@ class Config(Table, frozen=True, dict=True):
     @property
     def model_keys(self) -> tuple[str, ...]:
         """The fields whose habits and record of fraud the model is given. The entity is first."""
-        return _names([self.fields.entity, *self.model.keys]) if self.model else ()
+        return distinct_names([self.fields.entity, *self.model.keys]) if self.model else ()
 
     @property
     def holds_back(self) -> bool:
@@ -315,7 +157,7 @@ class Config(Table, frozen=True, dict=True):
     @property
     def history_fields(self) -> tuple[str, ...]:
         """The text fields whose values the features tell apart."""
-        return _names(
+        return distinct_names(
             name
             for each in self.features.values()
             for name in (
@@ -343,7 +185,7 @@ class Config(Table, frozen=True, dict=True):
             for name, condition in self._masked_conditions
             if name in texts and any(map(is_like_a_card, condition.listed))
         )
-        return _names(
+        return distinct_names(
             [*self.history_fields, self.fields.entity, self.fields.id, *cards, *self.model_keys]
         )
 
@@ -353,7 +195,7 @@ class Config(Table, frozen=True, dict=True):
         features = self.features.values()
         places = (name for feature in features for name in feature.speed or ())
         bounded = (name for name, condition in self._field_conditions if condition.needs_number)
-        return _names(
+        return distinct_names(
             [
                 *(each.number for each in features),
                 *places,
@@ -373,21 +215,21 @@ class Config(Table, frozen=True, dict=True):
             if condition.has_list
             and not (name in numbers and all(map(is_number, condition.listed)))
         )
-        return _names(
+        return distinct_names(
             [*self.fields.shown, *self.history_fields, self.window.by, *listed, *self.model_keys]
         )
 
     @cached_property
     def input_schema(self) -> InputSchema:
         fields, numbers = self.fields, self._number_fields
-        needed = _names(feature.number for feature in self.features.values())
+        needed = distinct_names(feature.number for feature in self.features.values())
         places = (name for feature in self.features.values() for name in feature.speed or ())
         strict = {*needed, *places, *self.filter, self.amount}  # a rule must not hide a record
         return InputSchema(
             numbers=numbers,
-            texts=_names([fields.id, *self.text_fields]),
+            texts=distinct_names([fields.id, *self.text_fields]),
             time=fields.time,
-            keys=_names([*self.history_fields, self.window.by]),
+            keys=distinct_names([*self.history_fields, self.window.by]),
             optional=numbers[len(needed) :],
             lenient=tuple(name for name in numbers if name not in strict),
             id=fields.id,
@@ -423,7 +265,3 @@ class Config(Table, frozen=True, dict=True):
 
 def _digest(settings: object) -> str:
     return hashlib.blake2b(msgspec.json.encode(settings), digest_size=4).hexdigest()
-
-
-def _names(names: Iterable[str | None]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, names)))

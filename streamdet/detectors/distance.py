@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamdet.alerts.findings import NEAREST_SHOWN, Findings
-from streamdet.config.schema import Config, Distance
+from streamdet.config.schema import Config
+from streamdet.config.tables import Distance
 from streamdet.core.arrays import Floats, Ints
 from streamdet.core.events import Notice, Window
 from streamdet.core.records import Records

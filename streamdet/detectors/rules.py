@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from streamdet.alerts.findings import Findings
 from streamdet.alerts.text import facts_of
-from streamdet.config.schema import Config, Rule
+from streamdet.config.schema import Config
+from streamdet.config.tables import Rule
 from streamdet.core.arrays import Ints
 from streamdet.core.masking import mask_cards
 from streamdet.core.records import Records

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from streamdet.config.schema import AuditSettings, Config, Distance, Lof, Window
+from streamdet.config.schema import Config
+from streamdet.config.tables import AuditSettings, Distance, Lof, Window
 from streamdet.core.batch import SECOND, Batch, Origin
 from streamdet.core.labels import FRAUD, Labels
 from streamdet.pipeline.pipeline import Pipeline

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamdet.config.schema import Config, Window
+from streamdet.config.schema import Config
+from streamdet.config.tables import Window
 from streamdet.config.units import Span
 from streamdet.core.arrays import Ints
 from streamdet.core.events import Notice

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from streamdet.config import schema
+from streamdet.config import tables
 from streamdet.core.events import Window
 from streamdet.pipeline.group import Group
 
@@ -48,7 +48,7 @@ def stats_of(group: Group) -> GroupStats:
     )
 
 
-def stage_of(groups: Collection[GroupStats], window: schema.Window) -> str:
+def stage_of(groups: Collection[GroupStats], window: tables.Window) -> str:
     warming = [group for group in groups if not group.judging]
     if len(groups) > 1:
         return f"judging in {len(groups) - len(warming):,} of {len(groups):,} groups"

@@ -264,9 +264,8 @@ class DetectionWindow:
     def _slide(self, step: Step, ends: tuple[int, ...], first_live: int, cause: Cause) -> None:
         start, end, undelayed_start, arrivals = ends
         self._slides.note(arrivals, end)
-        first_live = max(
-            first_live, self.context.calibration.since
-        )  # a mend's block is judged once
+        # A mend's block is judged once.
+        first_live = max(first_live, self.context.calibration.since)
         slide = Slide(start, end, undelayed_start, arrivals, self._now, first_live, cause, None)
         if "window" in self._kinds:
             time = iso_time(self._now) if self.context.config.fields.time else None

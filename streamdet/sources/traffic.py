@@ -63,9 +63,8 @@ def card_traffic(seed: int) -> pa.Table:
     shops = np.random.default_rng([seed, 1]).integers(_SHOPS * 5 // 4, size=len(cards))
     shops[(shops > _SHOPS) | (frauds != "")] = _SHOPS
     for shop, day in enumerate(_COMPROMISED_ON):
-        shops[(shops == shop) & (days >= day + _DAYS_UNTIL_SHUT)] += (
-            _SHOPS + 1
-        )  # another takes over
+        is_shut = (shops == shop) & (days >= day + _DAYS_UNTIL_SHUT)
+        shops[is_shut] += _SHOPS + 1  # another takes over
         frauds[(shops == shop) & (days >= day) & (frauds == "")] = "shop"
     order = np.argsort(days)
     seconds = ((_START + days[order] * DAY) // SECOND).astype("M8[s]")

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from werkzeug.exceptions import HTTPException
 
 from streamdet.config.endpoints import is_loopback
-from streamdet.config.schema import Http
+from streamdet.config.tables import Http
 from streamdet.daemon.http.access import has_token, names_loopback
 from streamdet.daemon.http.metrics import Metrics
 from streamdet.daemon.status import Status

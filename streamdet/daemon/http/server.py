@@ -11,7 +11,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from streamdet.config.endpoints import listen_address
-from streamdet.config.schema import Http
+from streamdet.config.tables import Http
 from streamdet.core.errors import StreamdetError
 from streamdet.daemon.http.routes import PAGE_THREADS, create_app
 from streamdet.daemon.open_files import http_connection_limit
