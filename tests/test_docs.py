@@ -7,6 +7,7 @@ import pytest
 from support.product import command
 
 from streamdet.config.load import load_config, parse_config
+from streamdet.detectors.registry import detector_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,7 +26,7 @@ def test_python_examples_hold(code):
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=len)
 def test_config_examples_load(text):
-    assert parse_config(tomllib.loads(text)).features
+    assert detector_names(parse_config(tomllib.loads(text)))
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda p: p.stem)

@@ -13,12 +13,12 @@ lazy import pyarrow.csv
 lazy from msgspec.structs import replace
 
 from streamdet.cli.outputs import result_files
-from streamdet.config.tables import AuditSettings, Http, State
 from streamdet.core.errors import ConfigError
 lazy from streamdet.cli.terminal import TableSink
 lazy from streamdet.config.endpoints import check_addresses
 lazy from streamdet.config.load import load_config
 lazy from streamdet.config.schema import Config
+lazy from streamdet.config.tables import AuditSettings, Http, State
 lazy from streamdet.core.events import Alert
 lazy from streamdet.daemon.clock import Clock
 lazy from streamdet.daemon.demo_feed import feeding
