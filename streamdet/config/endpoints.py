@@ -20,6 +20,7 @@ from streamdet.sinks.spec import SinkConfig
 from streamdet.sources.spec import SourceConfig
 
 Endpoint = TypeVar("Endpoint", bound=Connection)
+_FRAMING = ("content-length", "transfer-encoding")
 _TARGET_KEYS = {"file": "path", "kafka": "topic", "webhook": "url"}
 
 
@@ -78,6 +79,13 @@ def _check_sink(sink: SinkConfig) -> None:
             raise ConfigError(f'a sink has a {key} if, and only if, its type is "{kind}"')
     if sink.type == "kafka" and not sink.bootstrap_servers:
         raise ConfigError("a Kafka sink needs bootstrap_servers, here or in [source]")
+    if sink.type != "webhook" and (sink.headers or sink.format != "json"):
+        raise ConfigError("only a webhook has a format and headers")
+    for name, value in sink.headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or name.lower() in _FRAMING:
+            raise ConfigError(f"a webhook cannot have a header named {quote(name)}")
+        if not (value.isascii() and value.isprintable()):  # not quoted, since it may be a secret
+            raise ConfigError(f"the header {name} may have only printable ASCII, on one line")
     rate_of(sink)
 
 

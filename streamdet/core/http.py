@@ -3,6 +3,7 @@
 import base64
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,17 +15,43 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+class _Connected(Exception):
+    pass
+
+
+class _OnlyConnects(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    """Ends each request once its connection stands, with any tunnel and TLS."""
+
+    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> Any:
+        class Connection(http_class):  # type: ignore[misc]
+            def request(self, *arguments: Any, **options: Any) -> None:
+                self.connect()
+                raise _Connected
+
+        return super().do_open(Connection, req, **options)
+
+
 def request(
     url: str, timeout: float, headers: Mapping[str, str], body: bytes | None = None
 ) -> bytes:
     """GET, or POST a body. A user and password in the URL become basic authentication."""
+    opener = urllib.request.build_opener(_NoRedirects)
+    with opener.open(_message(url, headers, body), timeout=timeout) as reply:
+        return bytes(reply.read(16 << 20))
+
+
+def connect(url: str, timeout: float) -> None:
+    """Go the way that a request would, through any proxy, but do not send it."""
+    with suppress(_Connected):
+        urllib.request.build_opener(_OnlyConnects).open(_message(url, {}, None), timeout=timeout)
+
+
+def _message(url: str, headers: Mapping[str, str], body: bytes | None) -> urllib.request.Request:
     parts = urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
     if credentials:
         token = base64.b64encode(unquote(credentials).encode()).decode()
         headers = {"Authorization": f"Basic {token}", **headers}
-    message = urllib.request.Request(
+    return urllib.request.Request(
         parts._replace(netloc=host).geturl(), body, {"User-Agent": "streamdet", **headers}
     )
-    with urllib.request.build_opener(_NoRedirects).open(message, timeout=timeout) as reply:
-        return bytes(reply.read(16 << 20))

@@ -4,7 +4,7 @@ import hashlib
 import os
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from streamdet.core.events import EventType
 from streamdet.core.kafka import Connection
@@ -17,6 +17,8 @@ class SinkConfig(Connection, frozen=True):
     path: str | None = None
     topic: str | None = None
     url: str | None = None
+    format: Literal["json", "slack", "alertmanager"] = "json"
+    headers: dict[str, str] = field(default_factory=dict)
     secret: str | None = None
     timeout: Annotated[float, Meta(gt=0, le=600)] = 10
 
