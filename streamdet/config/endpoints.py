@@ -112,7 +112,11 @@ def check_addresses(config: Config) -> None:
         except ValueError:
             valid = False
         if not valid:  # not quoted, since it may hold a secret
-            raise ConfigError("a URL must have the form http://host/... or https://host/...")
+            hint = "; in a password, write / as %2F, or use registry_password" * ("@" in url)
+            raise ConfigError(f"a URL must have the form http://host/... or https://host/...{hint}")
+    for each in config.sources:
+        if bool(each.registry_username) != bool(each.registry_password):
+            raise ConfigError("registry_username and registry_password go together")
     for endpoint in (*config.sources, *config.sinks):
         if bool(endpoint.username) != bool(endpoint.password):
             raise ConfigError("username and password go together")

@@ -1,6 +1,7 @@
 """Outgoing HTTP requests."""
 
 import base64
+import ssl
 import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
@@ -32,10 +33,14 @@ class _OnlyConnects(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
 
 
 def request(
-    url: str, timeout: float, headers: Mapping[str, str], body: bytes | None = None
+    url: str,
+    timeout: float,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> bytes:
     """GET, or POST a body. A user and password in the URL become basic authentication."""
-    opener = urllib.request.build_opener(_NoRedirects)
+    opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls))
     with opener.open(_message(url, headers, body), timeout=timeout) as reply:
         return bytes(reply.read(16 << 20))
 
@@ -46,12 +51,16 @@ def connect(url: str, timeout: float) -> None:
         urllib.request.build_opener(_OnlyConnects).open(_message(url, {}, None), timeout=timeout)
 
 
+def basic_authorization(credentials: str) -> dict[str, str]:
+    """The header for "user:password"."""
+    return {"Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}"}
+
+
 def _message(url: str, headers: Mapping[str, str], body: bytes | None) -> urllib.request.Request:
     parts = urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
     if credentials:
-        token = base64.b64encode(unquote(credentials).encode()).decode()
-        headers = {"Authorization": f"Basic {token}", **headers}
+        headers = {**basic_authorization(unquote(credentials)), **headers}
     return urllib.request.Request(
         parts._replace(netloc=host).geturl(), body, {"User-Agent": "streamdet", **headers}
     )

@@ -9,14 +9,19 @@ from streamdet.core.formats import TimeFormat
 from streamdet.core.kafka import Connection
 
 
-class SourceConfig(Connection, frozen=True):
+class FilesOrTopic(Connection, frozen=True):
     paths: tuple[str, ...] = ()
     encoding: str = "utf-8"
     topic: str | None = None
+    schema_registry: str | None = None
+    registry_username: str | None = None
+    registry_password: str | None = None
+
+
+class SourceConfig(FilesOrTopic, frozen=True):
     group: str | None = "streamdet"
     start: str = "earliest"
     on_gap: Literal["continue", "stop"] = "continue"
-    schema_registry: str | None = None
     shard: str | None = None
 
     def reads(self, partition: int) -> bool:
@@ -35,11 +40,7 @@ class SourceConfig(Connection, frozen=True):
         )
 
 
-class LabelsConfig(Connection, frozen=True):
-    paths: tuple[str, ...] = ()
-    encoding: str = "utf-8"
-    topic: str | None = None
-    schema_registry: str | None = None
+class LabelsConfig(FilesOrTopic, frozen=True):
     id: str | None = None
     verdict: str | None = None
     time: str | None = None
@@ -49,8 +50,8 @@ class LabelsConfig(Connection, frozen=True):
     @property
     def source(self) -> SourceConfig:
         """Where they are read: from the start, whole by every shard, and under no group."""
-        shared = set(self.__struct_fields__) & set(SourceConfig.__struct_fields__)
-        return SourceConfig(**{key: getattr(self, key) for key in shared}, group=None)
+        shared = {key: getattr(self, key) for key in FilesOrTopic.__struct_fields__}
+        return SourceConfig(**shared, group=None)
 
 
 def parse_time(key: str, text: str) -> int:

@@ -205,9 +205,11 @@ def test_avro_is_decoded_and_waits_for_its_registry(daemon, broker, web, expecte
     broker.produce(topic, [*values, values[0][:8], b"\0\0\0\0\6x", b"{}"])
     web.reply = lambda path, body: (503, {}, b"")
     daemon.configure(broker.config(topic) + f'schema_registry = "{web.url}"')
-    daemon.start().until(lambda: "registry answered 503" in daemon.log())
+    daemon.start().until(lambda: "schema registry: it answered 503" in daemon.log())
     found = 200, {}, json.dumps({"schema": json.dumps(schema)}).encode()
-    web.reply = lambda path, body: found if path == "/schemas/ids/7" else (404, {}, b"")
+    web.reply = lambda path, body: (
+        found if path == "/schemas/ids/7" else (404, {}, b'{"error_code":40403}')
+    )
     assert alerts_in(daemon.until_read(4003).events(), without=PLACELESS) == expected
     assert daemon.metrics()["records_total:rejected"] == 3
 

@@ -1,62 +1,69 @@
-"""Avro messages in the schema registry's framing: a zero byte, a schema id, then the record."""
+"""Turns Avro into JSON, as leniently as the registry and Avro's specification ask."""
 
 import io
 import json
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import quote
 
 import msgspec
+lazy import fastavro
 
 from streamdet.core.errors import ConfigError
-from streamdet.core.http import request
 
-_MAX_SCHEMAS = 1000
+_LENIENT = "lenient-"  # before a logical type's name
 
 
-class AvroReader:
-    def __init__(self, registry: str) -> None:
+def load_fastavro() -> None:
+    """Import it, and give each logical type a twin that leaves an odd value as it is."""
+    try:
+        readers = fastavro.read.LOGICAL_READERS
+    except ImportError:
+        raise ConfigError("schema_registry needs streamdet's avro extra") from None
+    for name in [name for name in readers if _LENIENT not in name]:
+        readers[name.replace("-", f"-{_LENIENT}", 1)] = partial(_read_leniently, readers[name])
+
+
+def _read_leniently(read: Callable[..., Any], value: Any, *schemas: Any) -> Any:
+    try:
+        return read(value, *schemas)
+    except ArithmeticError, ValueError:
+        return value
+
+
+def avro_decoder(schema_id: int, texts: Sequence[str]) -> Callable[[bytes], bytes]:
+    """The last of `texts` is the schema; it may use the types that those before it name."""
+    named: dict[str, Any] = {}
+    try:
+        *others, own = (json.loads(text, object_hook=_for_reading) for text in texts)
+        for other in others:
+            fastavro.parse_schema(other, named)
+        # Only a record keeps the names that it refers to, and its one field is encoded as it is.
+        fields = [{"name": "value", "type": own}]
+        outer = {"type": "record", "name": "_Message", "fields": fields}
+        schema = fastavro.parse_schema(outer, named)
+    except Exception as error:  # a bad schema raises nearly any kind
+        raise OSError(f"the Avro schema {schema_id} cannot be used: {error}") from None
+
+    def to_json(body: bytes) -> bytes:
         try:
-            import fastavro
-        except ImportError:
-            raise ConfigError("source.schema_registry needs streamdet's avro extra") from None
-        self._fastavro, self._registry = fastavro, registry.rstrip("/")
-        self._schemas: dict[int, Any] = {}
-
-    def to_json(self, message: bytes) -> bytes:
-        """Raises ValueError for a bad message, and OSError while the registry cannot answer."""
-        if len(message) < 5 or message[0] != 0:
-            raise ValueError("not an Avro message with a schema id")
-        schema_id = int.from_bytes(message[1:5])
-        if schema_id not in self._schemas:
-            if len(self._schemas) == _MAX_SCHEMAS:
-                self._schemas.clear()
-            self._schemas[schema_id] = self._fetch(schema_id)
-        if self._schemas[schema_id] is None:
-            raise ValueError(f"the registry has no Avro schema with the id {schema_id}")
-        try:
-            record = self._fastavro.schemaless_reader(
-                io.BytesIO(message[5:]), self._schemas[schema_id], None
+            message: Any = fastavro.schemaless_reader(
+                io.BytesIO(body), schema, None, handle_unicode_errors="replace"
             )
-            return msgspec.json.encode(record)
-        except Exception:  # damaged bytes raise nearly any kind
+            return msgspec.json.encode(message["value"])
+        except Exception:  # and so do damaged bytes
             raise ValueError(f"the message does not fit the Avro schema {schema_id}") from None
 
-    def _fetch(self, schema_id: int) -> Any:
-        try:
-            return self._parse(f"schemas/ids/{schema_id}", {})
-        except HTTPError as error:
-            error.close()
-            if error.code == 404:
-                return None
-            raise OSError(f"the schema registry answered {error.code}") from None
+    return to_json
 
-    def _parse(self, path: str, named: dict[str, Any]) -> Any:
-        reply = json.loads(request(f"{self._registry}/{path}", 10, {}))
-        if reply.get("schemaType", "AVRO") != "AVRO":
-            return None
-        for other in reply.get("references", []):
-            if other["name"] not in named:
-                subject = quote(other["subject"], safe="")
-                self._parse(f"subjects/{subject}/versions/{other['version']}", named)
-        return self._fastavro.parse_schema(json.loads(reply["schema"]), named)
+
+def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
+    """A writer's defaults are never used, and a logical type that is invalid is to be ignored."""
+    part.pop("default", None)
+    if logical := part.get("logicalType"):
+        try:
+            fastavro.parse_schema(part)
+            part["logicalType"] = f"{_LENIENT}{logical}"
+        except Exception:
+            del part["logicalType"]
+    return part

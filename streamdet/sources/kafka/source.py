@@ -10,8 +10,8 @@ from kafka.errors import KafkaError
 
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import StreamdetError
-from streamdet.sources.kafka.avro import AvroReader
 from streamdet.sources.kafka.merge import Merge, message_checksum
+from streamdet.sources.kafka.registry import Registry
 from streamdet.sources.kafka.watch import (
     CONNECTING,
     TIMEOUT_MS,
@@ -43,7 +43,7 @@ class KafkaSource:
     ) -> None:
         self.health = Health()
         self._source, self._watch, self._prefix = source, watch, f"kafka:{source.topic}:"
-        to_json = AvroReader(source.schema_registry).to_json if source.schema_registry else None
+        to_json = Registry(source).to_json if source.schema_registry else None
         self._merge = Merge(str(source.topic), schema, to_json)
         self._positions: dict[int, dict[str, int]] = {
             int(key.removeprefix(self._prefix)): position
