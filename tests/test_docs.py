@@ -7,7 +7,6 @@ import pytest
 from support.product import command
 
 from streamdet.config.load import load_config, parse_config
-from streamdet.detectors.registry import detector_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,7 +25,7 @@ def test_python_examples_hold(code):
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=len)
 def test_config_examples_load(text):
-    assert detector_names(parse_config(tomllib.loads(text)))
+    assert parse_config(tomllib.loads(text)).features
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda p: p.stem)
