@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, reduce, wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, get_args
 lazy import glob
@@ -14,7 +14,7 @@ lazy import glob
 import click
 lazy from msgspec import structs
 
-from streamdet.cli.options import encoding_option
+from streamdet.cli.options import decorated, encoding_option
 from streamdet.core.errors import ConfigError
 from streamdet.core.formats import TimeFormat
 from streamdet.sources.files.pipes import STDIN, Opener
@@ -158,4 +158,4 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--decimal", type=click.Choice(".,"), help=f"The decimal mark. {guessed}"),
         encoding_option,
     ]
-    return reduce(lambda inner, decorate: decorate(inner), reversed(decorators), gather)
+    return decorated(gather, decorators)

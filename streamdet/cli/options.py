@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce, wraps
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,12 @@ def label_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Also learn from --labels, each at the time in this column.",
         ),
     ]
-    return reduce(lambda inner, decorate: decorate(inner), reversed(decorators), gather)
+    return decorated(gather, decorators)
+
+
+def decorated(command: Callable[..., None], decorators: Sequence[Any]) -> Callable[..., None]:
+    """As if they were written above it, in this order."""
+    return reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
 report_option = click.option("--report", type=FILE, help="Also write a report, as one HTML file.")

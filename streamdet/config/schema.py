@@ -89,6 +89,11 @@ class Config(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_de
         return bool(self.alerts.cooldown or self.alerts.budget or self.mutes)
 
     @property
+    def follows_labels(self) -> bool:
+        """Whether labels come from files or a topic."""
+        return bool(self.labels and (self.labels.paths or self.labels.topic))
+
+    @property
     def sources(self) -> list[SourceConfig]:
         """That of the records, and any of labels."""
         return [self.source, *([self.labels.source] if self.labels else [])]

@@ -48,7 +48,7 @@ def check(config: Config) -> Iterator[str]:
     except StateInUse:
         yield "state: in use by a running streamdet, so neither it nor the port was checked"
     yield f"source: {_check_source(config, positions)}"
-    if config.labels and (config.labels.paths or config.labels.topic):
+    if config.follows_labels:
         yield f"labels: {_check_labels(config)}"
     for sink in config.sinks:
         try:

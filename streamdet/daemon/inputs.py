@@ -12,13 +12,13 @@ from streamdet.core.batch import Batch, InputSchema
 from streamdet.core.errors import ConfigError
 from streamdet.sources.files.ordering import TimeOrder
 from streamdet.sources.files.reader import Files
-from streamdet.sources.live import LiveSource
+from streamdet.sources.live import LOOK_SECONDS, LiveSource
 from streamdet.sources.spec import SourceConfig
 lazy from streamdet.sources.files.follow import FileSource
 lazy from streamdet.sources.kafka.source import KafkaSource
 lazy from streamdet.sources.kafka.watch import TopicWatch
 
-_WATCH_SECONDS, _LOOK_SECONDS = 1, 0.02
+_WATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def open_live(
     source: SourceConfig,
     schema: InputSchema,
     positions: Mapping[str, Any],
-    look_seconds: float = _LOOK_SECONDS,
+    look_seconds: float = LOOK_SECONDS,
 ) -> Iterator[LiveSource]:
     if source.paths:
         files = FileSource(source.paths, schema, source.encoding, positions, look_seconds)

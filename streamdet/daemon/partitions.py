@@ -44,7 +44,7 @@ class Partition:
     def read_labels(self) -> Iterator[None]:
         """Commit the labels that have come, and yield after each commit."""
         config = self.engine.config
-        if not config.labels or not (config.labels.paths or config.labels.topic):
+        if not config.follows_labels:
             return
         if not self.label_feed:
             self.label_feed = LabelFeed(config, self.engine.database.load("label_position"))

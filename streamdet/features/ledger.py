@@ -17,6 +17,7 @@ _LAG = 2000  # records; a clock that has jumped to 2099 comes back sooner, and s
 _RECORDS_PER_BUCKET = 4
 _COLUMNS = ("keys", "links", "earlier", "later", "ordinals", "clocks", "amounts")
 _COLUMNS_BESIDE = ("sequences", "groups", "scores", "alerted", "sizes", "ratios")
+_PLACES = {name: place for place, name in enumerate((*_COLUMNS, *_COLUMNS_BESIDE))}
 
 
 class Ledger:
@@ -43,12 +44,12 @@ class Ledger:
             np.full((keys + 1, 1024), NONE),
             np.empty((keys, 64, 2), np.int64),
         )
-        self._fraud_count, self._oldest = 0, np.empty(0, np.int64)
+        self.fraud_count, self._oldest = 0, np.empty(0, np.int64)
         self._chains = self._view()
 
     def column(self, name: str) -> NDArray[Any]:
         """A view whose row 0 is record `kept_from`, good until the next `stage`."""
-        column = self._ring.columns[(*_COLUMNS, *_COLUMNS_BESIDE).index(name)]
+        column = self._ring.columns[_PLACES[name]]
         return column[self._ring.rows(self.kept_from, self.end)]
 
     def at(self, name: str, number: int) -> int:
@@ -64,7 +65,7 @@ class Ledger:
         """Store the next records, whose clocks do not go back. They count once `link` has them."""
         ring, first, count = self._ring, self.end, len(keys)
         row = ring.grow(count, self.kept_from)
-        own = dict(zip((*_COLUMNS, *_COLUMNS_BESIDE), ring.columns, strict=True))
+        own = dict(zip(_PLACES, ring.columns, strict=True))
         given = {"keys": keys, "clocks": clocks, "amounts": amounts, "sequences": sequences}
         for name, values in (given | {"groups": groups, "scores": 0, "alerted": 0}).items():
             own[name][row : row + count] = values
@@ -84,7 +85,7 @@ class Ledger:
         """Link the next staged records. Return the (n, k, `FACTS`) that each arrives to."""
         facts = np.empty((count, len(self._frauds), len(FACTS)))
         oldest = self._oldest[self.end - self._ring.end :][:count]
-        numbers = self._ring.base, self.kept_from, self.end, self._fraud_count
+        numbers = self._ring.base, self.kept_from, self.end, self.fraud_count
         chains.add_records(self._chains, *numbers, oldest, facts)
         self.end += count
         return facts
@@ -127,11 +128,11 @@ class Ledger:
         return np.where(held[rows] == sequences, self.kept_from + rows, NONE)
 
     def mark_fraud(self, number: int, *, is_fraud: bool) -> None:
-        if self._fraud_count == self._frauds.shape[1]:
+        if self.fraud_count == self._frauds.shape[1]:
             self._frauds = np.concatenate([self._frauds, self._frauds], axis=1)
             self._chains = self._view()
-        chains.mark_fraud(self._chains, self._ring.base, self._fraud_count, number, is_fraud)
-        self._fraud_count += 1 if is_fraud else -1
+        chains.mark_fraud(self._chains, self._ring.base, self.fraud_count, number, is_fraud)
+        self.fraud_count += 1 if is_fraud else -1
 
     @property
     def settled_time(self) -> int | None:

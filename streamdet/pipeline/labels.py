@@ -61,7 +61,7 @@ class LabelBook:
         self.standing: SortedDict[int, Standing] = SortedDict()
         self._future, self._early = SortedList[Waiting](), SortedList[Waiting]()
         self.early_by_key: dict[int, list[Waiting]] = {}
-        self.counts, self.changes, self.arrivals, self.frauds = LabelCounts(), LabelChanges(), 0, 0
+        self.counts, self.changes, self.arrivals = LabelCounts(), LabelChanges(), 0
         self.on_alerts = Counter[tuple[int, int]]()  # by the detectors' bits and the verdict
 
     @property
@@ -229,7 +229,6 @@ class LabelBook:
         self.on_alerts[self._ledger.at("alerted", number), verdict] += change
         if verdict == FRAUD:
             self._ledger.mark_fraud(number, is_fraud=change > 0)
-            self.frauds += change
 
     def _hold(self, label: Waiting, *, is_early: bool) -> None:
         (self._early if is_early else self._future).add(label)

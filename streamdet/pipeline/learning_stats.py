@@ -33,16 +33,16 @@ def learning_stats(scopes: Iterable[Scope]) -> list[LearningStats]:
             for place, name in enumerate(detector_names()):
                 if verdict != OPEN and bits >> place & 1:
                     on_alerts[name, VERDICTS[verdict]] += count
-        needed = ledger.records_for_horizon()
-        stats = LearningStats(copy(book.counts), *book.waiting, book.frauds, on_alerts, needed)
+        frauds, needed = ledger.fraud_count, ledger.records_for_horizon()
+        stats = LearningStats(copy(book.counts), *book.waiting, frauds, on_alerts, needed)
         if model := learning.model:
             stats = stats._replace(fits=model.state.fits, unscored=ledger.end - model.state.scored)
             if model.scorer:
                 age = max((ledger.now or 0) - model.scorer.fitted.cause.clock, 0)
                 stats = stats._replace(model_age=age / 1e6)
-            elif book.frauds < MIN_FRAUDS:
+            elif frauds < MIN_FRAUDS:
                 stats = stats._replace(
-                    silence=f"{book.frauds} of the {MIN_FRAUDS} frauds that it needs are known"
+                    silence=f"{frauds} of the {MIN_FRAUDS} frauds that it needs are known"
                 )
             else:
                 hindrance = "" if model.fits else model.state.hindrance

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from streamdet.core.batch import Batch
 
+LOOK_SECONDS = 0.02  # between looks for changes to followed files
+
 
 class Polled(NamedTuple):
     batch: Batch | None

@@ -111,9 +111,7 @@ class ModelDetector:
     def period_end(self, now: int) -> int:
         return (now // self._refit + 1) * self._refit
 
-    def consider_fit(
-        self, cause: Cause, confirmed: int, known: Callable[[int], Known]
-    ) -> Fit | None:
+    def consider_fit(self, cause: Cause, confirmed: int, known: Callable[[int], Known]) -> None:
         """Fix a fit that takes over from the next record, if enough is known."""
         state, ledger, now = self.state, self._ledger, cause.clock
         state.period, state.next_try = (
@@ -123,7 +121,7 @@ class ModelDetector:
         frauds, reported_at, honest = known(start := ledger.start(now))
         if len(frauds) < MIN_FRAUDS:
             state.hindrance = f"fewer than {MIN_FRAUDS} frauds are known"
-            return None
+            return
         if len(frauds) > _MAX_FRAUDS:
             frauds, reported_at = frauds[-_MAX_FRAUDS:], reported_at[-_MAX_FRAUDS:]
             start, honest = int(frauds[0]), honest[honest > frauds[0]]
@@ -138,12 +136,11 @@ class ModelDetector:
         )
         if others < max(MIN_FRAUDS, len(frauds) / 2):
             state.hindrance = "too few records are honest, or old enough to be taken for it"
-            return None
+            return
         state.hindrance = ""
         self.fits.append(
             Fit(cause, start, ledger.end, settled, young, frauds.tolist(), honest.tolist())
         )
-        return self.fits[-1]
 
     def score_waiting(self) -> Iterator[Scored]:
         """Score the records up to the next fit. Those from before the first model get no score."""

@@ -48,8 +48,9 @@ class KnownFraud:
         self._config, self._options, self._column = config, options, options.column
         delay = options.delay
         self._delay = parse_span("--label-delay", delay, zero=True).microseconds if delay else None
-        configured = _read_configured(config) if not options.path else None
-        listed = _read_given(config, options, encoding) if options.path else configured
+        listed = (
+            _read_given(config, options, encoding) if options.path else _read_configured(config)
+        )
         self.is_scored = bool(options.column or options.path or (listed and len(listed.ids)))
         self._fraud_keys = _fraud_keys(listed) if listed else np.empty(0, np.int64)
         self._timed = None  # in the order of their times
@@ -132,8 +133,8 @@ def _check(config: Config, options: LabelOptions) -> None:
 def _read_configured(config: Config) -> Labels | None:
     if not (settings := config.labels):
         return None
-    reader = LabelReader(settings, config.fields.id)
     if settings.topic:
+        reader = LabelReader(settings, config.fields.id)
         schema = reader.schema(config.fields.time_format).with_default_formats()
         return _read(reader, TopicHistory(settings.source, schema, None, None))
     paths = [path for each in settings.paths for path in sorted(glob.glob(each, recursive=True))]

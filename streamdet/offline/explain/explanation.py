@@ -25,7 +25,7 @@ from streamdet.core.events import (
 from streamdet.core.records import RecentRecords, Records
 from streamdet.core.window_range import WindowRange
 from streamdet.detectors.base import Context
-from streamdet.detectors.registry import enabled
+from streamdet.detectors.registry import MODEL, enabled
 from streamdet.features.calibration import Calibration
 from streamdet.features.keys import key_column
 from streamdet.pipeline.mending import BLOCK, as_judged
@@ -155,7 +155,7 @@ def ask_model(
     elif "input:amount" not in row.schema.names or row["input:amount"].null_count:
         reason = "it arrived while the config had no [model]"
     elif scorer:
-        score = explanation.scores["model"] = float(scorer.scores(scorer.matrix(row))[0])
+        score = explanation.scores[MODEL] = float(scorer.scores(scorer.matrix(row))[0])
         wording = explained(config, scorer, record, row)
         explanation.inputs = wording.contributions(0)
         reason = (
@@ -164,7 +164,7 @@ def ask_model(
         for heading, against in (("For fraud", False), ("Against", True)):
             if reasons := wording.reasons(0, against=against):
                 reason += f". {heading}: {'; '.join(reasons)}"
-    if all(alert_in(event).detector != "model" for event in explanation.events):
+    if all(alert_in(event).detector != MODEL for event in explanation.events):
         explanation.reasons.append(f"no model alert: {reason}")
 
 

@@ -24,9 +24,8 @@ from streamdet.sources.files.listing import (
 )
 from streamdet.sources.files.position import FilePosition
 from streamdet.sources.files.reader import common_folder, path_text, subfolder
-from streamdet.sources.live import Health, Polled
+from streamdet.sources.live import LOOK_SECONDS, Health, Polled
 
-_LOOK_SECONDS = 0.02
 _REMEMBER_SECONDS = 7 * 86_400
 _REMEMBERED_FILES = 10_000  # that are gone; and as many again as were ever followed at once
 _USUAL_LINE_BYTES = 100
@@ -44,7 +43,7 @@ class FileSource:
         schema: InputSchema,
         encoding: str,
         positions: Mapping[str, Any],
-        look_seconds: float = _LOOK_SECONDS,
+        look_seconds: float = LOOK_SECONDS,
     ) -> None:
         """It looks for changes no more often than every `look_seconds`."""
         self.health, self._look_seconds = Health(), look_seconds
