@@ -37,9 +37,9 @@ def started(folder, source, settings=DEFAULT_CONFIG):
     return daemon.start()
 
 
-def bare_rate(broker, topic, count):
+def bare_rate(broker, topic, count, partitions):
     consumer = KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest")
-    consumer.assign([TopicPartition(topic, number) for number in PARTITIONS])
+    consumer.assign([TopicPartition(topic, number) for number in range(partitions)])
     began, read = time.perf_counter(), 0
     while read < count:
         read += sum(map(len, consumer.poll(1000, 10_000).values()))
@@ -49,30 +49,44 @@ def bare_rate(broker, topic, count):
 
 
 def daemon_rate(folder, broker, topic, count, settings=DEFAULT_CONFIG):
-    """From the moment that it is ready to read until the last record is committed."""
+    """From its log line that it has started until the last record is committed."""
     daemon = started(folder, broker.config(topic), settings)
     daemon.until(lambda: "started" in daemon.log())
     began = time.perf_counter()
     while daemon.read() < count:
-        time.sleep(0.1)
+        time.sleep(0.05)
     seconds = time.perf_counter() - began
     daemon.stop()
     return count / seconds
 
 
-def rate(scratch: Path, count=700_000):
-    with closing(Noida(scratch / "broker")) as broker:
-        topic = broker.topic(len(PARTITIONS))
-        broker.produce(topic, messages(with_fraud(payments(count, cards=5000), 1001)), PARTITIONS)
-        pairs = [
-            (
-                bare_rate(broker, topic, count),
-                daemon_rate(scratch / f"rate{n}", broker, topic, count),
-            )
-            for n in range(4)
-        ][1:]
-    bare, ours = map(statistics.median, zip(*pairs, strict=True))
-    print(f"| Kafka, records/s | {bare:,.0f} | {ours:,.0f} | {ours / bare:.0%} | at least 65% |")
+def rates(data: Path, scratch: Path, count=700_000):
+    print("| Topic | Bare loop, records/s | streamdet | Ratio |\n|---|---|---|---|")
+    values = messages(with_fraud(payments(count, cards=5000), 1001))
+    faults = [(b"{", b"<"), (b'"time": "', b'"time": "at '), (b'"amount": ', b'"amount":"?","a":')]
+    spoilt = [v.replace(*faults[n % 3]) if n % 1000 == 0 else v for n, v in enumerate(values)]
+    small = {"batch.size": 16_384}  # the default of Kafka's own producer
+    for index, (label, number, sent, options) in enumerate(
+        [
+            ("4 partitions", 4, values, {}),
+            ("in 16 kB batches", 4, values, small),
+            ("64 partitions", 64, values, small),
+            ("lz4", 4, values, small | {"compression.type": "lz4"}),
+            ("zstd", 4, values, small | {"compression.type": "zstd"}),
+            ("one bad message in 1,000", 4, spoilt, small),
+        ]
+    ):
+        with closing(Noida(scratch / f"broker{index}")) as broker:
+            broker.produce(topic := broker.topic(number), sent, range(number), **options)
+            pairs = [
+                (
+                    bare_rate(broker, topic, count, number),
+                    daemon_rate(scratch / f"rate{index}-{n}", broker, topic, count),
+                )
+                for n in range(3)
+            ]
+        bare, ours = map(statistics.median, zip(*pairs, strict=True))
+        print(f"| {label} | {bare:,.0f} | {ours:,.0f} | {ours / bare:.1f}x |", flush=True)
 
 
 def partitions(data: Path, scratch: Path, count=500_000):
@@ -186,5 +200,4 @@ def latencies(data: Path, scratch: Path):
 
 def all_rows(data: Path, scratch: Path):
     print("| Measure | Baseline | streamdet | Ratio | Target |\n|---|---|---|---|---|", flush=True)
-    rate(scratch)
     restart(scratch)

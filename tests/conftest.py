@@ -11,6 +11,7 @@ from support.product import (
     as_csv,
     command,
 )
+from support.scripted_broker import ScriptedCluster
 
 from streamdet.state import history_store
 from streamdet.storage import record_log
@@ -67,6 +68,12 @@ def broker(tmp_path_factory):
 @pytest.fixture
 def mock_cluster():
     with closing(MockCluster()) as started:
+        yield started
+
+
+@pytest.fixture
+def cluster():
+    with closing(ScriptedCluster()) as started:
         yield started
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from streamdet.config.schema import Config
 from streamdet.config.units import rate_of
 from streamdet.core.errors import ConfigError, quote
-from streamdet.core.kafka import Connection
+from streamdet.core.kafka import Connection, check_client_settings
 from streamdet.sinks.spec import SinkConfig
 from streamdet.sources.spec import SourceConfig
 
@@ -118,6 +118,7 @@ def check_addresses(config: Config) -> None:
         if bool(each.registry_username) != bool(each.registry_password):
             raise ConfigError("registry_username and registry_password go together")
     for endpoint in (*config.sources, *config.sinks):
+        check_client_settings(endpoint.client)
         if bool(endpoint.username) != bool(endpoint.password):
             raise ConfigError("username and password go together")
         for path in endpoint.tls_files:

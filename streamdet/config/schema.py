@@ -1,7 +1,7 @@
 """The whole config, and what follows from it."""
 
 import hashlib
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated
 
 import msgspec
@@ -39,6 +39,7 @@ from streamdet.features.spec import (
 )
 from streamdet.sinks.spec import SinkConfig
 from streamdet.sources.spec import LabelsConfig, SourceConfig
+lazy from streamdet.features.conditions import filtered_out
 
 _MAX_RULES = 200
 
@@ -241,6 +242,7 @@ class Config(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_de
             time_format=fields.time_format,
             decimal=fields.decimal,
             mask=fields.mask,
+            filtered_out=partial(filtered_out, self.filter) if self.filter else None,
         )
 
     @cached_property

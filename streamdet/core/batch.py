@@ -1,19 +1,20 @@
 """Decoded records, as they pass from a source to the pipeline."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdet.core.arrays import Floats, Ints
+from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.formats import Decimal, TimeFormat
 
 SECOND = 1_000_000  # times are whole microseconds since the Unix epoch
 DAY = 86_400 * SECOND
+KEY = "_key"  # the field that stands for a Kafka message's key
 _MAX_TEXT_LENGTH = 1000  # so that no event is too large for a sink
 
 
@@ -36,6 +37,11 @@ class InputSchema:
     decimal: Decimal | None = None
     mask: bool = True  # reject a row that has a card number in a numeric field
     others: bool = False  # all other fields too, as bytes; for `scan` and `init`
+    with_key: bool = False  # and with them a message's key
+    # Which of some faulty rows [filter] leaves out, given where each field could not be read.
+    filtered_out: Callable[[Batch, Mapping[str, Bools]], Bools] | None = field(
+        default=None, compare=False
+    )
 
     @property
     def names(self) -> list[str]:
@@ -95,11 +101,14 @@ class Origins(list[Origin]):
 
 
 class Rejected(NamedTuple):
+    """A row that cannot be read."""
+
     origin: int
     position: int
     reason: str
     before_row: int = 0  # where it stood among its batch's records
     record_id: str | None = None  # unmasked, so it is only ever compared
+    is_filtered: bool = False  # what could be read fails [filter], so it is counted as filtered
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,11 @@ class Batch:
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
+
+    @property
+    def faults(self) -> list[Rejected]:
+        """The rejected rows that are reported, as [filter] does not leave them out."""
+        return [row for row in self.rejected if not row.is_filtered]
 
     def times(self) -> Ints | None:
         return self.columns["time"].to_numpy() if "time" in self.columns.schema.names else None

@@ -183,8 +183,7 @@ def place_of(source: Position) -> str:
 
 def rejects_of(batch: Batch) -> list[Reject]:
     return [
-        Reject(batch.origins[row.origin].describe(row.position), row.reason)
-        for row in batch.rejected
+        Reject(batch.origins[row.origin].describe(row.position), row.reason) for row in batch.faults
     ]
 
 

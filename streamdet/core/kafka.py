@@ -2,9 +2,21 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+lazy import kafka
+
+from streamdet.core.errors import ConfigError, suggest
+
+# With other values of these, records or events could be lost, or the setting would be ignored.
+_FIXED = {
+    *("group_id", "group_instance_id", "enable_auto_commit", "auto_offset_reset", "check_crcs"),
+    *("isolation_level", "transactional_id", "acks", "allow_auto_create_topics", "client_rack"),
+    *("key_serializer", "value_serializer", "key_deserializer", "value_deserializer"),
+    *("bootstrap_servers", "api_version", "ssl_context", "socks5_proxy"),
+}
 
 
 class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -18,6 +30,7 @@ class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     username: str | None = None
     password: str | None = None
     api_version: tuple[int, int] | None = None
+    client: dict[str, str | int | float | bool] = field(default_factory=dict)  # for kafka-python
 
     @property
     def tls_files(self) -> list[str]:
@@ -49,11 +62,33 @@ class Connection(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
             "metadata_max_age_ms": 2000,
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
+            **self.client,
         }
 
 
+def check_client_settings(settings: Mapping[str, object]) -> None:
+    for name, value in settings.items():
+        defaults = kafka.KafkaConsumer.DEFAULT_CONFIG | kafka.KafkaProducer.DEFAULT_CONFIG
+        if name in _FIXED:
+            raise ConfigError(f"client.{name} cannot be set, as streamdet relies on its own")
+        if name not in defaults:
+            hint = suggest(name, sorted(defaults.keys() - _FIXED))
+            raise ConfigError(f"kafka-python has no setting {name!r}; {hint}")
+        default = defaults[name]
+        if type(default) in (int, float) or name.endswith(("_ms", "_bytes")):
+            is_fit, kind = type(value) is int and value >= 0, "a whole number"
+        elif isinstance(default, bool):
+            is_fit, kind = isinstance(value, bool), "true or false"
+        elif default is None or isinstance(default, str):
+            is_fit, kind = isinstance(value, str), "text"
+        else:
+            is_fit, kind = False, "a Python object, so it cannot be set"
+        if not is_fit:
+            raise ConfigError(f"client.{name} must be {kind}")
+
+
 class _ConnectionFaults(logging.Handler):
-    """kafka-python only logs a refused connection, certificate or password, and then times out."""
+    """A producer only logs a refused connection, certificate or password, and then times out."""
 
     latest: BaseException | None = None
     _when = 0.0

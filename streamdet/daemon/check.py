@@ -23,6 +23,7 @@ from streamdet.sources.files.listing import fixed_folder, folder_problem
 from streamdet.sources.files.reader import Files
 from streamdet.storage.database import StateInUse
 lazy from streamdet.daemon.label_feed import LabelFeed
+lazy from streamdet.sources.kafka.group import check_group
 
 _TIMEOUT_SECONDS, _QUIET_SECONDS = 12, 1.5
 
@@ -48,6 +49,9 @@ def check(config: Config) -> Iterator[str]:
     except StateInUse:
         yield "state: in use by a running streamdet, so neither it nor the port was checked"
     yield f"source: {_check_source(config, positions)}"
+    if config.source.topic and config.source.group:
+        check_group(config.source)
+        yield "group: ok"
     if config.follows_labels:
         yield f"labels: {_check_labels(config)}"
     for sink in config.sinks:
@@ -87,7 +91,7 @@ def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
     sampling = replace(config, source=replace(config.source, group=None, start="earliest"))
     if config.source.shard and positions is not None:  # so that a folder left behind is missed now
         sampling, resuming = config, positions
-    with open_source(sampling, resuming) as source:
+    with open_source(lambda: sampling, resuming) as source:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < _TIMEOUT_SECONDS:
             batch = (polled := source.poll(0.2)) and polled.batch
@@ -95,13 +99,13 @@ def _check_source(config: Config, positions: Mapping[str, Any] | None) -> str:
             if batch is not None and len(batch):
                 if blank := batch.blank_fields(config.input_schema.keys):
                     raise StreamdetError(f"none of the first records has the field {blank[0]!r}")
-                read = len(batch) + len(batch.rejected)
+                read = len(batch) + len(batch.faults)
                 return f"ok, {len(batch):,} of the first {read:,} records can be read"
-            if batch is not None and batch.rejected:
+            if batch is not None and batch.faults:
                 raise StreamdetError(
-                    f"none of the first records can be read: {batch.rejected[0].reason}"
+                    f"none of the first records can be read: {batch.faults[0].reason}"
                 )
-            if waited > _QUIET_SECONDS and not source.health.problems and not source.health.lag:
+            if waited > _QUIET_SECONDS and not source.is_behind and not source.health.lag:
                 break
         if source.health.problems:
             raise StreamdetError("; ".join(source.health.problems.values()))

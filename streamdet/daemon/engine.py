@@ -93,7 +93,9 @@ class Engine:
         if polled.batch is not None:
             step.extend(pipeline.process(polled.batch))
             if "dead_letter" in self._journalled:
-                for reject, message in zip(rejects_of(polled.batch), polled.messages, strict=True):
+                rows = zip(polled.batch.rejected, polled.messages, strict=True)
+                messages = (message for row, message in rows if not row.is_filtered)
+                for reject, message in zip(rejects_of(polled.batch), messages, strict=True):
                     limit = _MAX_DEAD_LETTER_BYTES
                     kept = mask_unparsed(message, limit) if fields.mask else message[:limit]
                     letter = DeadLetter(reject.source, reject.reason, kept)

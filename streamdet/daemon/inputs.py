@@ -2,23 +2,22 @@
 
 import glob
 import logging
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from typing import Any
 
 from streamdet.config.schema import Config
+from streamdet.core.arrays import Bools
 from streamdet.core.batch import Batch, InputSchema
 from streamdet.core.errors import ConfigError
+from streamdet.features.conditions import filtered_out
 from streamdet.sources.files.ordering import TimeOrder
 from streamdet.sources.files.reader import Files
 from streamdet.sources.live import LOOK_SECONDS, LiveSource
 from streamdet.sources.spec import SourceConfig
 lazy from streamdet.sources.files.follow import FileSource
 lazy from streamdet.sources.kafka.source import KafkaSource
-lazy from streamdet.sources.kafka.watch import TopicWatch
-
-_WATCH_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -34,47 +33,34 @@ def check_source(config: Config) -> None:
             raise ConfigError(f"files in {each.encoding} cannot be followed; write them as UTF-8")
 
 
-def open_source(config: Config, positions: Mapping[str, Any]) -> AbstractContextManager[LiveSource]:
-    return open_live(config.source, config.input_schema.with_default_formats(), positions)
+def open_source(
+    config: Callable[[], Config], positions: Mapping[str, Any]
+) -> AbstractContextManager[LiveSource]:
+    """`config` returns the one in force, since a reload may change the filter."""
+
+    def now_filtered(batch: Batch, unreadable: Mapping[str, Bools]) -> Bools:
+        return filtered_out(config().filter, batch, unreadable)
+
+    schema = replace(config().input_schema.with_default_formats(), filtered_out=now_filtered)
+    return open_live(config().source, schema, positions)
 
 
-@contextmanager
 def open_live(
     source: SourceConfig,
     schema: InputSchema,
     positions: Mapping[str, Any],
     look_seconds: float = LOOK_SECONDS,
-) -> Iterator[LiveSource]:
+) -> AbstractContextManager[LiveSource]:
     if source.paths:
-        files = FileSource(source.paths, schema, source.encoding, positions, look_seconds)
-        with closing(files):
-            yield files
-        return
-
-    watch, stopped = TopicWatch(source), threading.Event()
-
-    def keep_watch() -> None:
-        while not stopped.is_set():
-            watch.refresh()
-            stopped.wait(_WATCH_SECONDS)
-            watch.commit()
-        watch.close()
-
-    thread = threading.Thread(target=keep_watch, name="streamdet topic watch", daemon=True)
-    with closing(KafkaSource(source, watch, schema, positions)) as topic:
-        thread.start()
-        try:
-            yield topic
-        finally:
-            stopped.set()
-            thread.join(5)
+        return closing(FileSource(source.paths, schema, source.encoding, positions, look_seconds))
+    return closing(KafkaSource(source, schema, positions))
 
 
 def history_batches(config: Config) -> Iterator[Batch]:
     with closing(TimeOrder()) as order:
         for batch in Files(history_paths(config), config.input_schema, config.source.encoding):
-            if batch.rejected:
-                count, reason = len(batch.rejected), batch.rejected[0].reason
+            if faults := batch.faults:
+                count, reason = len(faults), faults[0].reason
                 log.warning("%d rows of history were left out: %s", count, reason)
             if config.fields.time:
                 order.add(batch)

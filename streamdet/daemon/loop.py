@@ -43,7 +43,7 @@ def run_daemon(
             partitions.read_labels(lambda: None)
         for partition in partitions:
             partition.engine.prime()
-        source = stack.enter_context(open_source(config, partitions.positions()))
+        source = stack.enter_context(open_source(lambda: partitions.config, partitions.positions()))
         status.watch(source.health)
         for partition in partitions:
             partition.start_sending()

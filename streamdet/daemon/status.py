@@ -131,10 +131,10 @@ class Status:
         if (batch := polled.batch) is None:
             return
         self.latency.observe(seconds)
-        if batch.rejected and self._may_notice("reject"):
-            row = batch.rejected[0]
+        if (faults := batch.faults) and self._may_notice("reject"):
+            row = faults[0]
             place = batch.origins[row.origin].record_id(row.position)
-            log.warning("rejected %d, the first at %s: %s", len(batch.rejected), place, row.reason)
+            log.warning("rejected %d, the first at %s: %s", len(faults), place, row.reason)
         blank = batch.blank_fields(self.partitions.config.history_fields)
         if blank and self._may_notice("blank"):
             log.warning("records without %r are judged without any history", blank[0])

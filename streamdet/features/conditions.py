@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import Batch
-from streamdet.features.keys import key_column
+from streamdet.features.keys import NO_SECRET, key_column, with_keys
 from streamdet.features.spec import (
     ConditionTable,
     Value,
@@ -108,6 +108,17 @@ class Matcher:
             for name, condition in self._table.items()
             if not Matcher({name: condition}, self._secret).matches(candidate)[0]
         ]
+
+
+def filtered_out(table: ConditionTable, batch: Batch, unreadable: Mapping[str, Bools]) -> Bools:
+    """Which rows fail a condition on a field that could be read."""
+    cards = [n for n, each in conditions_of(table).items() if any(map(is_like_a_card, each.listed))]
+    texts = [name for name in cards if f"text:{name}" in batch.columns.schema.names]
+    candidates, fails = Candidates(with_keys(batch, texts, NO_SECRET)), np.zeros(len(batch), bool)
+    for name, condition in table.items():
+        passes = Matcher({name: condition}, NO_SECRET).matches(candidates)
+        fails |= ~(passes | unreadable.get(name, False))
+    return fails
 
 
 def _coded(texts: pa.StringArray) -> tuple[pa.Array, Ints]:

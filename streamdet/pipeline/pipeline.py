@@ -57,13 +57,14 @@ class Pipeline:
     def process(self, batch: Batch) -> Step:
         """Judge a batch. Its events are in the order that its records would cause one by one."""
         step, now, first, rejects = Step(), self._now, self._rows, rejects_of(batch)
-        self.counts.read += len(batch) + len(rejects)
+        self.counts.read += len(batch) + len(batch.rejected)
+        self.counts.filtered += len(batch.rejected) - len(rejects)
         self.counts.rejected += len(rejects)
         self._deal_out(step, batch, self.counts, is_history=False)
-        trailing = sum(row.before_row == len(batch) for row in batch.rejected)
+        trailing = sum(row.before_row == len(batch) for row in batch.faults)
         self.rejects_in_a_row = trailing + (0 if len(batch) else self.rejects_in_a_row)
         self.first_reject = self.first_reject or next(iter(rejects), None)
-        for row, reject in zip(batch.rejected, rejects, strict=True):
+        for row, reject in zip(batch.faults, rejects, strict=True):
             step.events.append(Emitted((first + row.before_row) * PHASES + REJECT, now, reject))
         return self._counted(step)
 

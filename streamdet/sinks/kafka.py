@@ -19,9 +19,10 @@ class KafkaSink(Sink):
 
     def send(self, entries: Sequence[Entry], mark: Mark, remember: Callable[[Mark], None]) -> Sent:
         topic, timeout = self._config.topic, self._config.timeout
+        options = {"max_block_ms": timeout * 1000} | self._config.client_options()
         try:
             producer = self._producer = self._producer or KafkaProducer(
-                max_block_ms=timeout * 1000, **self._config.client_options()
+                **{key: options[key] for key in options.keys() & KafkaProducer.DEFAULT_CONFIG}
             )
             producer.partitions_for(topic)
             futures, too_large = {}, set(range(len(entries)))
@@ -35,7 +36,7 @@ class KafkaSink(Sink):
                 with suppress(MessageSizeTooLargeError, RecordListTooLargeError):
                     future.get(timeout)
                     too_large.remove(index)
-        except KafkaError as error:
+        except Exception as error:  # whatever it is, a new producer may help
             self.close()
             raise SendError(
                 f"cannot write to the topic {topic!r}: {connection_faults.explain(error)}"

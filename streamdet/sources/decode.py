@@ -32,10 +32,11 @@ def decode(
     count = len(rows.positions)
     columns = {"origin": np.full(count, origin, np.int32), "position": rows.positions}
     faults: dict[int, str] = {}
+    unreadable: dict[str, Bools] = {}
 
     def reject(name: str, bad: Bools, complaint: str) -> None:
         if bad.any():
-            places = np.flatnonzero(bad)
+            places, unreadable[name] = np.flatnonzero(bad), bad | unreadable.get(name, False)
             values = rows.columns[name].take(places)
             shown = values if pa.types.is_binary(values.type) else as_text(values)
             for row, value in zip(places.tolist(), shown.to_pylist(), strict=True):
@@ -91,8 +92,13 @@ def decode(
         )
 
     records, positions = pa.record_batch(columns), rows.positions
-    ids = {}
+    ids, filtered = {}, set()
     if faults:
+        if schema.filtered_out:
+            faulty = np.array(list(faults))
+            doubts = {name: bad[faulty] for name, bad in unreadable.items()}
+            is_filtered = schema.filtered_out(Batch(records.take(faulty), origins), doubts)
+            filtered = set(positions[faulty[is_filtered]].tolist())
         if schema.id:
             texts = records[f"text:{schema.id}"].take(list(faults)).to_pylist()
             ids = dict(zip(positions[list(faults)].tolist(), texts, strict=True))
@@ -102,7 +108,16 @@ def decode(
     reasons = sorted([*rows.unparsed, *((int(rows.positions[row]), faults[row]) for row in faults)])
     places = np.searchsorted(positions, [position for position, _ in reasons]).tolist()
     rejected = [
-        Rejected(origin, position, reason, place, ids.get(position))
+        Rejected(origin, position, reason, place, ids.get(position), position in filtered)
         for (position, reason), place in zip(reasons, places, strict=True)
     ]
     return Batch(records, origins, rejected)
+
+
+def is_filtered_when_blank(schema: InputSchema) -> bool:
+    """Whether [filter] leaves out a row that has no field at all."""
+    blank = RawRows(dict.fromkeys(schema.names, pa.nulls(1)), np.zeros(1, np.int64))
+    batch = decode(blank, schema, ColumnFormats.of(schema), [], 0)
+    if batch.rejected or not schema.filtered_out:
+        return len(batch.faults) < len(batch.rejected)
+    return bool(schema.filtered_out(batch, {})[0])

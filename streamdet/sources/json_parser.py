@@ -1,9 +1,8 @@
-"""JSON objects, one per line or message. Each is decoded alone, so a bad one spoils no other."""
+"""JSON objects, one per line or message, as columns of text."""
 
-import re
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,147 +10,128 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdet.core.arrays import Ints
+from streamdet.core.arrays import Bytes, Int32s, Ints
 from streamdet.core.batch import InputSchema
+from streamdet.core.errors import ConfigError
 from streamdet.core.masking import mask_cards
-from streamdet.sources.raw import ABSENT, RawRows, as_text
+from streamdet.sources.raw import ABSENT, RawRows
+lazy from streamdet.sources import json_scan
+lazy from streamdet.sources.json_scan import MAX_DEPTH, Spans, copy_values, find_fields
 
-_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLE, _MAX_FIELDS = 1000, 1000
-_MAX_DEPTH = 1000
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_LINE_FEED, _RETURN = b"\n\r"
+_DECODE = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
+
+log = logging.getLogger(__name__)
 
 
 class JsonParser:
+    """Owns the names that are read: the schema's, and any others that it asks to be found."""
+
     def __init__(self, schema: InputSchema) -> None:
         self.line = 1
-        self._schema = schema
-        self._seeks_others = schema.others
-        self._decode_only(schema.names)
-
-    def _decode_only(self, names: list[str]) -> None:
-        self._names = names
-        keys = dict.fromkeys(key for name in names for key in (name, name.split(".")[0]))
-        self._attributes = {key: f"field{index}" for index, key in enumerate(keys)}
-        record = msgspec.defstruct(
-            "Record",
-            [(attribute, Any, None) for attribute in self._attributes.values()],
-            rename={attribute: key for key, attribute in self._attributes.items()},
-            gc=False,
-        )
-        self._decode = msgspec.json.Decoder(record).decode
-        self._decode_floats_as_text = msgspec.json.Decoder(record, float_hook=str).decode
+        self._schema, self._names, self._seeks_others = schema, schema.names, schema.others
 
     def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
-        lines = data.splitlines()
-        positions = np.arange(self.line, self.line + len(lines))
-        self.line += len(lines)
-        return self.parse_messages(lines, positions), len(data)
+        text = np.frombuffer(data, np.uint8)
+        is_break = text == _LINE_FEED
+        if _RETURN in data:
+            is_break |= (text == _RETURN) & ~np.append(is_break[1:], False)
+        is_break[-1:] = True
+        bounds = np.append(0, np.flatnonzero(is_break) + 1)
+        first, self.line = self.line, self.line + len(bounds) - 1
+        lines = Spans(text, bounds[:-1], bounds[1:])
+        return self.parse_messages(lines, np.arange(first, self.line)), len(data)
 
-    def parse_messages(self, messages: Sequence[bytes], positions: Ints) -> RawRows:
+    def parse_valid(self, messages: Spans) -> dict[str, pa.Array]:
+        """A row per message, which is null for one that is no JSON object."""
+        if not self._names:
+            return {}
+        states, kinds, places = find_fields(messages, self._names)
+        kinds[:, states != json_scan.VALID] = json_scan.MISSING
+        return self._columns(messages, kinds, places)
+
+    def parse_messages(self, messages: Spans, positions: Ints) -> RawRows:
+        """A blank message gives neither a row nor a fault."""
         is_list = bool(self._schema.heading)  # where a field that shows late must not be missed
-        if self._seeks_others and (found := _field_names(messages[: None if is_list else _SAMPLE])):
+        sample = messages.take(slice(None if is_list else _SAMPLE))
+        if self._seeks_others and (names := _field_names(sample)):
             self._seeks_others = is_list and len(self._names) < _MAX_FIELDS
-            self._decode_only(list(dict.fromkeys([*self._names, *found])))
-        faults = []
-        try:
-            if max(map(len, messages), default=0) > _MAX_DEPTH:
-                for message in messages:
-                    _check_depth(message)
-            records = list(map(self._decode, messages))
-        except _FAULTS:
-            records, valid, readable = [], [], []
-            for message, position in zip(messages, positions.tolist(), strict=True):
-                try:
-                    _check_depth(message)
-                    records.append(self._decode(message))
-                    valid.append(position)
-                    readable.append(message)
-                except _FAULTS as fault:
-                    if message.strip():
-                        faults.append((position, _reason(fault)))
-            positions, messages = np.array(valid, np.int64), readable
-        columns = {name: self._column(name, records, messages) for name in self._names}
-        if is_list:
-            _mark_absent(columns, columns.keys() - self._schema.names, messages)
-        return RawRows(columns, positions, faults)
+            self._names = list(dict.fromkeys([*self._names, *names]))
+        states, kinds, places = find_fields(messages, self._names)
+        faults = [
+            (int(positions[row]), _reason(messages.piece(row), states[row]))
+            for row in np.flatnonzero(states > json_scan.BLANK).tolist()
+        ]
+        if states.any():
+            valid = np.flatnonzero(states == json_scan.VALID)
+            positions, kinds, places = positions[valid], kinds.take(valid, 1), places.take(valid, 1)
+        return RawRows(self._columns(messages, kinds, places), positions, faults)
 
-    def _values(self, name: str, records: list[Any]) -> list[Any]:
-        values = list(map(attrgetter(self._attributes[name]), records))
-        first, *path = name.split(".")
-        if path:
-            nested = map(attrgetter(self._attributes[first]), records)
-            values = [
-                _reach(inner, path) if value is None else value
-                for value, inner in zip(values, nested, strict=True)
-            ]
-        return values
-
-    def _column(self, name: str, records: list[Any], messages: Sequence[bytes]) -> pa.Array:
-        values = self._values(name, records)
-        kinds = set(map(type, values)) - {type(None)}
-        if float in kinds and name in self._schema.texts and name not in self._schema.numbers:
-            # As a float, the id 1.50 would become 1.5.
-            values = self._values(name, list(map(self._decode_floats_as_text, messages)))
-        if kinds <= {str}:
-            return pa.array(values, pa.string())
-        if kinds == {int} or (kinds <= {int, float} and name not in self._schema.texts):
-            try:
-                return pa.array(values)
-            except OverflowError, pa.ArrowInvalid:
-                pass  # too long for Arrow's numbers; as text, no digit is lost
-        if self._schema.decimal == "," and name in self._schema.numbers:
-            values = [str(v).replace(".", ",") if isinstance(v, float) else v for v in values]
-        return pa.array(map(_as_written, values), pa.string())
+    def _columns(self, messages: Spans, kinds: Bytes, places: Int32s) -> dict[str, pa.Array]:
+        columns = {}
+        for name, own_kinds, own_places in zip(self._names, kinds, places, strict=True):
+            has_comma = self._schema.decimal == "," and name in self._schema.numbers
+            column = copy_values(messages.data, own_kinds, own_places, "," if has_comma else ".")
+            if (is_nested := own_kinds == json_scan.NESTED).any():
+                nested = pa.array(map(_compact, column.filter(is_nested).to_pylist()), pa.binary())
+                column = pc.replace_with_mask(column, pa.array(is_nested), nested)
+            if self._schema.heading and name not in self._schema.names:
+                # So that no message's meaning depends on the fields of the others.
+                column = pc.if_else(own_kinds == json_scan.MISSING, ABSENT.encode(), column)
+            columns[name] = column
+        return columns
 
 
-def _check_depth(message: bytes) -> None:
-    """Raise if a message nests too deep. The decoder's own limit varies with the stack."""
-    if len(message) > _MAX_DEPTH and message.count(b"[") + message.count(b"{") > _MAX_DEPTH:
-        steps = _DEPTH_STEPS[np.frombuffer(_STRING.sub(b"", message), np.uint8)]
-        if steps.cumsum(dtype=np.int32).max(initial=0) > _MAX_DEPTH:
-            raise RecursionError
+class FieldCheck:
+    """Notes the fields that no record has had. JSON has no header to show a misspelt one."""
+
+    def __init__(self, schema: InputSchema) -> None:
+        self._schema, self._unseen, self._has_rows = schema, set(schema.names), False
+
+    def note(self, rows: RawRows) -> RawRows:
+        count = len(rows.positions)
+        self._has_rows |= count > 0
+        self._unseen = {name for name in self._unseen if rows.columns[name].null_count == count}
+        return rows
+
+    def conclude(self) -> None:
+        for name in sorted(self._unseen if self._has_rows else ()):
+            if name in (*self._schema.keys, *self._schema.extras):
+                raise ConfigError(f"no record has the field {name!r}; check its spelling")
+            log.warning("no record has the field %r", name)
 
 
-def _field_names(messages: Sequence[bytes]) -> list[str]:
+def _field_names(messages: Spans) -> list[str]:
     def leaves(value: dict[str, Any], prefix: str) -> Iterator[str]:
         for key, inner in value.items():
             if isinstance(inner, dict):
                 yield from leaves(inner, f"{prefix}{key}.")
-            elif key.isprintable() and not {'"', "\\"} & set(key):  # msgspec cannot name the rest
+            elif key.isprintable():
                 yield prefix + key
 
     names: dict[str, None] = {}
-    for message in messages:
-        with suppress(*_FAULTS):
-            _check_depth(message)
-            names |= dict.fromkeys(leaves(msgspec.json.decode(message, type=dict), ""))
+    for row in np.flatnonzero(find_fields(messages, []).states == json_scan.VALID).tolist():
+        with suppress(ValueError, RecursionError):
+            text = messages.piece(row).decode(errors="replace")
+            names |= dict.fromkeys(leaves(_DECODE(text), ""))
     return [name for name in list(names)[:_MAX_FIELDS] if mask_cards(name) == name]
 
 
-def _mark_absent(columns: dict[str, pa.Array], names: set[str], messages: Sequence[bytes]) -> None:
-    """Tell absent fields from nulls, so that no message's meaning depends on the others."""
-    if lacking := [name for name in names if columns[name].null_count]:
-        present = [set(_field_names([message])) for message in messages]
-        for name in lacking:
-            is_there = np.array([name in each for each in present])
-            columns[name] = pc.if_else(is_there, as_text(columns[name]), ABSENT)
+def _compact(nested: bytes) -> bytes:
+    """Without spaces and needless escapes, which could hide a card number."""
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.encode(_DECODE(nested))
+    return nested
 
 
-def _reach(value: Any, path: list[str]) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _as_written(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def _reason(fault: Exception) -> str:
-    if isinstance(fault, RecursionError):
-        return f"the JSON is nested deeper than the limit of {_MAX_DEPTH:,} levels"
-    if isinstance(fault, UnicodeDecodeError):
+def _reason(message: bytes, state: int) -> str:
+    if state == json_scan.TOO_DEEP:
+        return f"the JSON is nested deeper than the limit of {MAX_DEPTH:,} levels"
+    try:
+        msgspec.json.decode(message.rstrip(b"\r\n"), type=dict)
+    except UnicodeDecodeError:
         return "the text is not UTF-8; set --encoding or source.encoding"
-    return f"not a JSON object that can be read: {fault}"
+    except (msgspec.DecodeError, RecursionError) as fault:
+        return f"not a JSON object that can be read: {fault}"
+    return "not a JSON object that can be read"

@@ -20,6 +20,7 @@ class Health:
     lag: int = 0  # records of a topic, or bytes of files
     lost: int = 0  # records that were deleted before they were read
     restarts: int = 0  # files or partitions that were replaced, and read from their start
+    truncated: int = 0  # offsets that were read, and that a new leader then lacked
     partitions: int = 0
     problems: dict[str, str] = field(default_factory=dict)
 

@@ -33,6 +33,10 @@ class SourceConfig(FilesOrTopic, frozen=True):
             )
         return (partition - int(parts[1])) % int(parts[2]) == 0
 
+    def position_name(self, partition: int | str) -> str:
+        """The name under which a partition's position is stored."""
+        return f"kafka:{self.topic}:{partition}"
+
     @property
     def start_time(self) -> int | None:
         return (

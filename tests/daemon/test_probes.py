@@ -9,10 +9,10 @@ from support.daemons import FILES, SETTINGS, traffic
 from support.product import as_csv, command
 
 HEADER, *ROWS = as_csv(traffic(3000)).splitlines(keepends=True)
-WATCHER_DIES = """
+WORKER_DIES = """
 from streamdet.cli.main import main
-from streamdet.sources.kafka.watch import TopicWatch
-TopicWatch.commit = lambda self: 1 / 0
+from streamdet.daemon.delivery import SinkWorker
+SinkWorker._run = lambda self: 1 / 0
 main()
 """
 
@@ -39,9 +39,8 @@ def test_a_stdout_that_nobody_reads_fails_readiness(daemon):
         daemon.until_ready()
 
 
-def test_a_thread_that_has_died_fails_both_probes(daemon, broker):
-    daemon.configure(broker.config(broker.topic()))
-    daemon.start([sys.executable, "-c", WATCHER_DIES])
+def test_a_thread_that_has_died_fails_both_probes(daemon):
+    daemon.start([sys.executable, "-c", WORKER_DIES])
     daemon.until(lambda: daemon.get("/healthz")[0] == 503)
     assert "has died" in daemon.get("/readyz")[1]
     assert "ZeroDivisionError" in daemon.log()

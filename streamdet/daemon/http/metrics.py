@@ -188,6 +188,9 @@ class Metrics(Collector):
             _metric(
                 "source_restarts_total", "Files or partitions found replaced.", source.restarts
             ),
+            _metric(
+                "source_truncated_records_total", "Read, then lost by Kafka.", source.truncated
+            ),
             _metric("checkpoint_age_seconds", "Since the last commit.", age),
             _metric("config_reload_failures_total", "Reloads refused.", status.failed_reloads),
             _metric("sink_backlog_events", "Events that a sink has yet to pass.", backlogs, "sink"),

@@ -127,9 +127,10 @@ def _noting(
                 )
             read.append(identify(config, masked, row, None))
             read[-1].reasons.append(f"not judged: {why}")
-        for origin, position, reason, _, own_id in batch.rejected:
+        for origin, position, reason, _, own_id, is_filtered in batch.rejected:
             if record_id in (batch.origins[origin].record_id(position), own_id and own_id.strip()):
-                source, reasons = batch.origins[origin].describe(position), [f"rejected: {reason}"]
+                fate = "not judged: [filter] leaves it out, and" if is_filtered else "rejected:"
+                source, reasons = batch.origins[origin].describe(position), [f"{fate} {reason}"]
                 shown = mask_cards(record_id) if config.fields.mask else record_id
                 read.append(Explanation(record_id=shown, source=source, reasons=reasons))
         cuts = dict.fromkeys([0, *(row + 1 for row in rows), len(batch)])

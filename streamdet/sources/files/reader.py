@@ -27,7 +27,7 @@ from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.csv_parser import CsvParser
 from streamdet.sources.files.lines import LineFeeder
 from streamdet.sources.files.pipes import STDIN, Opener
-from streamdet.sources.json_parser import JsonParser
+from streamdet.sources.json_parser import FieldCheck, JsonParser
 from streamdet.sources.raw import LineParser, RawRows
 lazy from streamdet.sources.files.parquet_parser import parse_parquet
 lazy from streamdet.sources.files.workbook import sheets_of
@@ -151,19 +151,11 @@ class Files:
                 break
         parser = parser_for(head, self._schema)
         chunks = map(LineFeeder(parser, self._schema.names).feed, chain([head], pieces, [b""]))
-        yield from self._check_fields(chunks) if isinstance(parser, JsonParser) else chunks
-
-    def _check_fields(self, chunks: Iterable[RawRows]) -> Iterator[RawRows]:
-        """JSON has no header, so a misspelt field shows only by never being there."""
-        unseen, count = set(self._schema.names), 0
-        for rows in chunks:
-            count += len(rows.positions)
-            unseen -= {name for name in unseen if len(rows.columns[name].drop_null())}
-            yield rows
-        for name in sorted(unseen if count else ()):
-            if name in (*self._schema.keys, *self._schema.extras):
-                raise ConfigError(f"no record has the field {name!r}; check its spelling")
-            log.warning("no record has the field %r", name)
+        if isinstance(parser, JsonParser):
+            yield from map((check := FieldCheck(self._schema)).note, chunks)
+            check.conclude()
+        else:
+            yield from chunks
 
 
 def path_text(path: str) -> str:

@@ -1,132 +1,110 @@
-"""Decodes Kafka messages, and merges partitions by time without reordering any one of them."""
+"""Merges partitions by time, without reordering any one of them."""
 
-import zlib
-from collections.abc import Callable, Collection, Sequence
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from streamdet.core.batch import Batch, InputSchema, Origin, Origins, Rejected
-from streamdet.sources.column_formats import ColumnFormats
-from streamdet.sources.decode import decode
-from streamdet.sources.json_parser import JsonParser
+from streamdet.core.arrays import Ints
+from streamdet.core.batch import Batch, Origin, Rejected
+from streamdet.sources.kafka.decoder import UNTIMED, Decoded
+from streamdet.sources.kafka.position import Position
 from streamdet.storage.record_log import join_pages
 
-_EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+_EARLIEST = np.iinfo(np.int64).min
 
 
-def message_checksum(message: Any) -> int:
-    """Tells a message from another that a re-created topic puts at its offset."""
-    return zlib.crc32(message.value or b"", message.timestamp & 0xFFFFFFFF)
+class _Queue:
+    """One partition's held messages."""
+
+    def __init__(self) -> None:
+        self.keys: Ints = np.empty(0, np.int64)  # by which they are merged; they never fall
+        self.position = Position(0)  # after the last that was taken
+        self._runs: deque[tuple[Decoded, Position]] = deque()  # each with the position after it
+        self._taken = 0  # of the first run
+
+    def add(self, run: Decoded, position: Position) -> None:
+        self._runs.append((run, position))
+        times = np.concatenate([each.times for each, _ in self._runs])[self._taken :]
+        # A message goes no later than those after it, so one from 2099 holds nothing up.
+        self.keys = keys = np.minimum.accumulate(times[::-1])[::-1].copy()
+        if keys[-1] == UNTIMED:  # rejects at the end say nothing of the partition's time
+            timed = keys.searchsorted(UNTIMED)
+            keys[timed:] = keys[timed - 1] if timed else _EARLIEST
+
+    def take(self, count: int) -> Iterator[tuple[Decoded, int, int]]:
+        """Yield each run that has some of the first messages, and from and up to which row."""
+        self.keys = self.keys[count:]
+        while count:
+            (run, position), start = self._runs[0], self._taken
+            self._taken = end = min(len(run.times), start + count)
+            count -= end - start
+            if end == len(run.times):
+                self.position, self._taken = self._runs.popleft()[1], 0
+            else:
+                last = int(run.messages.offsets[end - 1])
+                self.position = position.at(last + 1, (last, run.messages.checksum(end - 1)))
+            yield run, start, end
 
 
 class Merge:
     """Holds messages until no partition with a backlog can have an earlier one."""
 
-    def __init__(
-        self, topic: str, schema: InputSchema, to_json: Callable[[bytes], bytes] | None
-    ) -> None:
-        self._topic, self._schema, self._origins, self._to_json = topic, schema, Origins(), to_json
-        self._parser = JsonParser(schema)
-        self.clear()
-
-    def clear(self) -> None:
-        # One row per message, in the order fetched; a rejected one's fields are null.
-        self._records: list[pa.RecordBatch] = []
-        self._messages = np.empty(0, object)
-        self._reasons = np.empty(0, object)
-        self._partitions = self._times = np.empty(0, np.int64)
+    def __init__(self, origins: Sequence[Origin]) -> None:
+        self._origins, self._queues = origins, defaultdict[int, _Queue](_Queue)
 
     def held(self) -> dict[int, int]:
-        counts = np.bincount(self._partitions).tolist()
-        return {partition: count for partition, count in enumerate(counts) if count}
+        return {number: len(each.keys) for number, each in self._queues.items() if len(each.keys)}
 
-    def add(self, fetched: dict[int, list[Any]]) -> None:
-        messages = [message for run in fetched.values() for message in run]
-        count, sizes = len(messages), [len(run) for run in fetched.values()]
-        reasons = np.full(count, None, object)
-        values = self._values(messages, reasons)
-        valid = np.arange(count) if len(values) == count else np.flatnonzero(reasons == None)  # noqa: E711
-        rows = self._parser.parse_messages(values, valid)
-        batch = decode(rows, self._schema, ColumnFormats.of(self._schema), self._origins, 0)
-        records, decoded = batch.columns, batch.columns["position"].to_numpy()
-        times = np.full(count, _LATEST)
-        if (event_times := batch.times()) is None:
-            times[:] = list(map(attrgetter("timestamp"), messages))
-        else:
-            times[decoded] = event_times
-        if len(decoded) < count:
-            for row in batch.rejected:
-                reasons[row.position] = row.reason
-            places = np.full(count, -1)
-            places[decoded] = np.arange(len(decoded))
-            reasons[(places < 0) & (reasons == None)] = "the message is empty"  # noqa: E711
-            records = records.take(pa.array(places, mask=places < 0))
-        origins = [
-            self._origins.number(Origin(self._topic, "offset", partition)) for partition in fetched
-        ]
-        offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, count)
-        records = records.set_column(0, "origin", np.repeat(np.array(origins, np.int32), sizes))
-        self._records.append(records.set_column(1, "position", offsets))
-        self._messages = np.concatenate([self._messages, np.fromiter(messages, object, count)])
-        self._reasons = np.concatenate([self._reasons, reasons])
-        self._partitions = np.concatenate([self._partitions, np.repeat(list(fetched), sizes)])
-        self._times = np.concatenate([self._times, times])
+    def add(self, number: int, run: Decoded, position: Position) -> None:
+        self._queues[number].add(run, position)
 
-    def take(self, behind: Collection[int]) -> tuple[Batch, list[bytes], list[Any]] | None:
-        """The records that are due, the rejected values, and each partition's last message.
+    def take(
+        self, behind: Collection[int]
+    ) -> tuple[Batch, list[bytes], dict[int, Position]] | None:
+        """The records that are due, the rejected values, and the positions after them.
 
         `behind` are the partitions that have more to fetch.
         """
-        if not len(self._times) or not set(behind) <= self.held().keys():
+        if not (held := self.held()) or not held.keys() >= set(behind):
             return None
-        by_partition = np.argsort(self._partitions, kind="stable")
-        runs = np.split(by_partition, np.flatnonzero(np.diff(self._partitions[by_partition])) + 1)
-        # A message goes no later than those after it, so one from 2099 holds nothing up.
-        keys, limit = np.empty_like(self._times), _LATEST
-        for run in runs:
-            keys[run] = np.minimum.accumulate(self._times[run[::-1]])[::-1]
-            if keys[run[-1]] == _LATEST:  # rejects at the end say nothing of the partition's time
-                timed = run[keys[run] < _LATEST]
-                keys[run[len(timed) :]] = keys[timed[-1]] if len(timed) else _EARLIEST
-            if self._partitions[run[0]] in behind:
-                limit = min(limit, keys[run[-1]])
-        due = keys <= limit
-        order = by_partition[due[by_partition]]
-        order = order[np.argsort(keys[order], kind="stable")]
-        last = [self._messages[run[due[run]][-1]] for run in runs if due[run[0]]]
-        records = join_pages(self._records)
-        batch, values = self._split(records, order)
-        self._records = [records.filter(~due)]
-        self._messages, self._reasons = self._messages[~due], self._reasons[~due]
-        self._partitions, self._times = self._partitions[~due], self._times[~due]
-        return batch, values, last
+        limit = min((self._queues[number].keys[-1] for number in behind), default=UNTIMED)
+        keys, pieces, positions, size = [], [], {}, 0
+        faults: list[tuple[int, Rejected, bytes]] = []  # each with its row among the pieces
+        for number in sorted(held):
+            queue = self._queues[number]
+            if count := int(queue.keys.searchsorted(limit, "right")):
+                keys.append(queue.keys[:count])
+                for run, start, end in queue.take(count):
+                    pieces.append(run.records.slice(start, end - start))
+                    faults += _faults_in(run, start, end, size)
+                    size += end - start
+                positions[number] = queue.position
+        order = np.argsort(np.concatenate(keys), kind="stable")
+        rejected, values = [], []
+        if faults:
+            index = np.full(size, -1)
+            index[[row for row, _, _ in faults]] = np.arange(len(faults))
+            places = np.flatnonzero(index[order] >= 0)
+            for earlier, place in enumerate(places.tolist()):
+                _, fault, value = faults[index[order[place]]]
+                rejected.append(fault._replace(before_row=place - earlier))
+                values.append(value)
+            order = np.delete(order, places)
+        return Batch(join_pages(pieces).take(order), self._origins, rejected), values, positions
 
-    def _split(self, records: pa.RecordBatch, order: Any) -> tuple[Batch, list[bytes]]:
-        bad = self._reasons[order].astype(bool)
-        origins, offsets = records["origin"].to_numpy(), records["position"].to_numpy()
-        rejected = [
-            Rejected(int(origins[row]), int(offsets[row]), self._reasons[row], place - earlier)
-            for earlier, (place, row) in enumerate(
-                zip(np.flatnonzero(bad).tolist(), order[bad], strict=True)
-            )
-        ]
-        values = [message.value or b"" for message in self._messages[order[bad]]]
-        return Batch(records.take(order[~bad]), self._origins, rejected), values
 
-    def _values(self, messages: Sequence[Any], reasons: Any) -> list[bytes]:
-        """The messages as JSON, less those for which a reason is filled in."""
-        values = list(map(attrgetter("value"), messages))
-        if self._to_json is None and None not in values:
-            return values
-        valid = []
-        for index, value in enumerate(values):
-            try:
-                if value is None:
-                    raise ValueError("the message is a tombstone")
-                valid.append(self._to_json(value) if self._to_json else value)
-            except ValueError as fault:
-                reasons[index] = str(fault)
-        return valid
+def _faults_in(run: Decoded, start: int, end: int, first: int) -> list[tuple[int, Rejected, bytes]]:
+    """The rejects among some rows, each with its value and its row counted from `first`."""
+    if not run.rejected:
+        return []
+    offsets, place = run.messages.offsets, attrgetter("position")
+    low = bisect_left(run.rejected, offsets[start], key=place)
+    own = run.rejected[low : bisect_left(run.rejected, offsets[end - 1] + 1, key=place)]
+    rows = offsets.searchsorted(list(map(place, own))).tolist()
+    return [
+        (first + row - start, fault, run.messages.values.piece(row))
+        for row, fault in zip(rows, own, strict=True)
+    ]

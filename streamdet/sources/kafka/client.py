@@ -1,0 +1,166 @@
+"""Sends requests to brokers over kafka-python's connections, and never waits for any one of them.
+
+Its consumer is not used: that makes an object per message, and fails or waits as a whole when one
+partition does. This file has all that is used of its network layer, which may change in a release.
+"""
+
+import time
+from collections.abc import Generator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from kafka import KafkaConsumer
+from kafka.errors import KafkaConnectionError, KafkaTimeoutError
+from kafka.future import Future
+from kafka.net import (
+    KafkaConnection,
+    KafkaSSLTransport,
+    KafkaTCPTransport,
+    NetworkSelector,
+    create_connection,
+)
+from kafka.protocol.broker_version_data import BrokerVersionData
+
+from streamdet.core.kafka import Connection
+
+_DEFAULTS = {"fetch_max_wait_ms": 100, "fetch_max_bytes": 16 << 20}
+_READ_BYTES = 1 << 20
+_TURNS_TO_WRITE = 3  # of the event loop, until a request is on the wire
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class Request(NamedTuple):
+    """One that has been sent."""
+
+    address: Address
+    sent_at: float
+    future: Future
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.future.is_done)
+
+    @property
+    def fault(self) -> Exception | None:
+        fault: Exception | None = self.future.exception
+        return fault
+
+    @property
+    def reply(self) -> Any:
+        return self.future.value
+
+    def outcome(self) -> Generator[None, None, Any]:
+        """Yield until the reply is there, and then return it or raise the fault."""
+        while not self.is_done:
+            yield
+        if self.fault:
+            raise KafkaConnectionError(self.fault)
+        return self.reply
+
+
+class _LargeReads:
+    """kafka-python reads 4 kB at a time, and after each read its thread may wait for the GIL."""
+
+    _sock: Any
+
+    def _sock_recv(self) -> Any:
+        socket = self._sock
+        self._sock = SimpleNamespace(recv=lambda size: socket.recv(_READ_BYTES))
+        try:
+            return super()._sock_recv()  # type: ignore[misc]
+        finally:
+            self._sock = socket
+
+
+class _PlainTransport(_LargeReads, KafkaTCPTransport):  # type: ignore[misc]
+    pass
+
+
+class _TlsTransport(_LargeReads, KafkaSSLTransport):  # type: ignore[misc]
+    pass
+
+
+class Client:
+    """Owns the connections and their event loop, which runs only inside `wait`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.settings = KafkaConsumer.DEFAULT_CONFIG | _DEFAULTS | connection.client_options()
+        self._loop = NetworkSelector(slow_task_threshold_secs=0)
+        self._connections: dict[tuple[Address, str], KafkaConnection] = {}
+        self._answered, self._has_unsent = Future(), False
+
+    def send(self, address: Address, purpose: str, request: Any) -> Request:
+        """Each purpose has its own connection, since a broker answers a connection in order."""
+        connection, now = self._connections.get((address, purpose)), time.monotonic()
+        idle = (
+            now - connection.transport.last_activity if connection and connection.transport else 0
+        )
+        if connection and idle * 1000 > self.settings["connections_max_idle_ms"]:
+            connection.close()  # a load balancer may have dropped it without a word
+        if not connection or connection.closed:
+            connection = self._connections[address, purpose] = self._open(address)
+        self._has_unsent = True
+        return Request(address, now, connection.send_request(request).add_both(self._wake))
+
+    def is_throttled(self, address: Address, purpose: str) -> bool:
+        connection = self._connections.get((address, purpose))
+        return bool(connection and connection.paused and not connection.closed)
+
+    def wait(self, seconds: float) -> None:
+        """Send and receive, until a request is done or the time has passed."""
+        for _ in range(_TURNS_TO_WRITE if self._has_unsent else 0):
+            self._loop.poll(0)
+        self._loop.poll(seconds * 1000, self._answered)
+        self._answered, self._has_unsent = Future(), False
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close(KafkaConnectionError("closed"))
+        self._loop.close()
+
+    def _wake(self, outcome: object) -> None:
+        if not self._answered.is_done:
+            self._answered.success(None)
+
+    def _open(self, address: Address) -> KafkaConnection:
+        version = self.settings["api_version"]
+        connection = KafkaConnection(
+            self._loop, str(address), version and BrokerVersionData(version), **self.settings
+        )
+        deadline = time.monotonic() + self.settings["request_timeout_ms"] / 1000
+        task = self._loop.call_soon(partial(self._connect, connection, address, deadline))
+
+        def give_up() -> None:  # a TLS handshake has no timeout of its own
+            if connection.initializing and not connection.transport:
+                self._loop.cancel(task)
+                connection.close(KafkaTimeoutError("the broker does not answer"))
+
+        self._loop.call_at(deadline, give_up)
+        return connection
+
+    async def _connect(self, connection: KafkaConnection, address: Address, until: float) -> None:
+        settings, transport = self.settings, None
+        kind = _TlsTransport if "SSL" in settings["security_protocol"] else _PlainTransport
+        tls = settings if kind is _TlsTransport else {}
+        try:
+            socket = await create_connection(
+                self._loop, *address, settings["socket_options"], settings["proxy_url"], until
+            )
+            transport = kind(self._loop, socket, address.host, **tls)
+            await transport.handshake()
+            connection.connection_made(transport)
+            transport = None
+            await connection.initialize(until)
+        except Exception as error:  # it becomes the fault of the requests that wait
+            connection.close(error)
+        finally:
+            if transport:
+                transport.close()
