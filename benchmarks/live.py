@@ -6,8 +6,9 @@ import statistics
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -24,9 +25,18 @@ ALERTS = '[[sink]]\ntype = "file"\npath = "out.jsonl"\n'
 PARTITIONS = [0, 1, 2, 3]
 
 
+@contextmanager
+def own_broker():
+    """It writes all its data again each second, which on the daemon's disk would stall commits."""
+    with TemporaryDirectory(dir="/dev/shm") as folder, closing(Noida(folder)) as broker:
+        yield broker
+
+
 def with_fraud(records, every):
+    """The last is a fraud too."""
+    last = len(records) - 1
     return [
-        (seconds, card, 3000.0 + number if number % every == 0 else amount)
+        (seconds, card, 3000.0 + number if number % every == 0 or number == last else amount)
         for number, (seconds, card, amount) in enumerate(records)
     ]
 
@@ -49,14 +59,15 @@ def bare_rate(broker, topic, count, partitions):
 
 
 def daemon_rate(folder, broker, topic, count, settings=DEFAULT_CONFIG):
-    """From its log line that it has started until the last record is committed."""
+    """From its log line that it has started until the alert on the last record is in its file."""
     daemon = started(folder, broker.config(topic), settings)
     daemon.until(lambda: "started" in daemon.log())
     began = time.perf_counter()
-    while daemon.read() < count:
-        time.sleep(0.05)
+    output, last = folder / "out.jsonl", b'"record_id":"%d"' % (count - 1)
+    while not output.exists() or last not in output.read_bytes()[-100_000:]:
+        time.sleep(0.02)
     seconds = time.perf_counter() - began
-    daemon.stop()
+    daemon.until_read(count).stop()
     return count / seconds
 
 
@@ -76,7 +87,7 @@ def rates(data: Path, scratch: Path, count=700_000):
             ("one bad message in 1,000", 4, spoilt, small),
         ]
     ):
-        with closing(Noida(scratch / f"broker{index}")) as broker:
+        with own_broker() as broker:
             broker.produce(topic := broker.topic(number), sent, range(number), **options)
             pairs = [
                 (
@@ -94,7 +105,7 @@ def partitions(data: Path, scratch: Path, count=500_000):
     values = messages(with_fraud(payments(count, cards=5000), 1001))
     each = DEFAULT_CONFIG.replace("[window]", '[window]\nscope = "partition"')
     for number in (4, 64):
-        with closing(Noida(scratch / f"broker{number}")) as broker:
+        with own_broker() as broker:
             topic = broker.topic(number)
             broker.produce(topic, values, range(number))
             rates = (
@@ -108,7 +119,7 @@ def latency(scratch: Path, label, settings, per_second=10_000, seconds=20, warm=
     """From just before a record is produced until its alert can be read from the file."""
     values = messages(with_fraud(payments(warm + per_second * seconds, cards=5000), 201))
     sent, seen, done = np.zeros(len(values)), {}, threading.Event()
-    with closing(Noida(scratch / f"broker {label}")) as broker:
+    with own_broker() as broker:
         topic = broker.topic(len(PARTITIONS))
         broker.produce(topic, values[:warm], PARTITIONS)
         daemon = started(scratch / label, broker.config(topic), settings).until_read(warm)

@@ -25,6 +25,7 @@ BENCHMARKS = {
     "model": model.quality,
     "model-speed": model.speed,
     "model-soak": model.soak,
+    "kafka": live.rates,
     "latency": live.latencies,
     "lof": lof.all_rows,
     "batch": batch.against_tree,

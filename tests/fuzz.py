@@ -1,15 +1,21 @@
-"""Fuzzes one of the project's parsers with atheris: `fuzz.py TARGET SECONDS`.
+"""Fuzzes one of the project's parsers with seeded mutations: `fuzz.py TARGET SECONDS [SEED]`.
 
 A target takes any bytes. It may refuse them with the project's own error, and in no other way.
 """
 
 import contextlib
 import logging
+import os
+import random
 import sys
 import tempfile
+import time
 import tomllib
 import zlib
 from pathlib import Path
+
+from kafka.errors import CorruptRecordError
+from support import record_batches as batches
 
 DEFAULT = Path(__file__).with_name("support").joinpath("default.toml").read_bytes()
 WORDS = b"""
@@ -19,6 +25,11 @@ shard scope by count sum distinct since_last speed rarity time_of_day log scale 
 nan inf
 EUR CR DR e308 1e999 , . - ( ) $ 000 jan dec pm am utc T Z + : / 0001 9999 1st 29 60 ; | { } null
 """
+EDGES = [bytes([n]) for n in b'\0\1\2\x7f\x80\xff{}[]",:\\ \n\r0e-.'] + [
+    b"\xff" * 9,
+    b"\\u",
+    b"\\ud800",
+]
 
 
 def amounts(data):
@@ -109,7 +120,50 @@ def pages(data):
     assert decode_page(changed, checksum, "page") == records
 
 
+def json_objects(data):
+    """A message gives the fields that the standard library finds, or both refuse it."""
+    import numpy as np
+    from oracles.json_fields import NAMES, fields_of
+
+    from streamdet.core.batch import InputSchema
+    from streamdet.sources.json_parser import JsonParser
+    from streamdet.sources.json_scan import Spans
+
+    for message in (data, data.decode(errors="ignore").encode()):
+        rows = JsonParser(InputSchema((), NAMES)).parse_messages(Spans.of([message]), np.arange(1))
+    found = tuple(rows.columns[name][0].as_py() for name in NAMES) if len(rows.positions) else None
+    assert found == fields_of(message)
+
+
+def record_batches(data):
+    """Even with a right checksum, a batch is damage or has the records that kafka-python finds."""
+    from kafka.record import MemoryRecords
+
+    from streamdet.sources.kafka.record_batches import RecordBatches
+
+    for each in (data, batches.with_checksum(data.ljust(21))):
+        fetched = RecordBatches(each, [(0, 1)], 2**40)
+        messages = fetched.unpack(1).messages
+    keys, values = (part.column().to_pylist() for part in (messages.keys, messages.values))
+    with contextlib.suppress(CorruptRecordError):  # it refuses a header's name that is no UTF-8
+        theirs = list(MemoryRecords(each).next_batch()) if values else []
+        assert [(r.offset, r.key, r.value) for r in theirs] == list(
+            zip(messages.offsets.tolist(), keys, values, strict=True)
+        )
+
+
+RECORDS = [
+    batches.record(n, 9**n, b"k" * n or None, b"v" * 40 * n, [(b"h", b"x")] * n) for n in range(3)
+]
 SEEDS = {
+    json_objects: [
+        rb'{"a": {"b": {"a": [1, -0.5e+3, {"b": null}]}}, "b": "\u00e9\ud83d\udcb3\n", "\"": true}',
+        '{"é":false,"a.b":12.50,"b":{"\\u00e9":"x"},"ab":{"":0}}'.encode(),
+    ],
+    record_batches: [
+        *(batches.batch(5, 4, RECORDS, flags=codec) for codec in (0, 0, 0, 0, 1, 2, 3, 4)),
+        batches.batch(5, 1, [batches.marker(False)], flags=48, producer=1),
+    ],
     amounts: [b"1,234.50\n(58.00)", "-£5\n1.234,5 €\n3 CR\n1e9".encode()],
     dates: [
         b"2026-01-25T03:04:05.1+01:00",
@@ -133,22 +187,35 @@ def survive(target, data):
         target(data)
 
 
-if __name__ == "__main__":
-    import atheris
+def mutated(rng, data, seeds):
+    for _ in range(rng.choice([1, 1, 2, 4, 8])):
+        at, other = rng.randrange(len(data) + 1), rng.choice(seeds)
+        start = rng.randrange(len(other))
+        piece = rng.choice(
+            [
+                b"",
+                rng.randbytes(1),
+                rng.choice(EDGES),
+                rng.choice(WORDS.split()),
+                other[start:][:30],
+            ]
+        )
+        data = data[:at] + piece + data[at + rng.choice([0, len(piece), len(piece), 1, 9]) :]
+    return data
 
+
+if __name__ == "__main__":
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
     target = {each.__name__: each for each in SEEDS}[sys.argv[1]]
+    rng, seeds = random.Random(int(sys.argv[3]) if sys.argv[3:] else 0), SEEDS[target]
     logging.disable()
-    light = ["streamdet.sources", "streamdet.pipeline", "tomllib"]
-    # numba cannot compile instrumented code.
-    with atheris.instrument_imports(include=light, exclude=["streamdet.sources.files.csv_framing"]):
-        for seed in SEEDS[target]:
-            survive(target, seed)
-    with tempfile.TemporaryDirectory() as folder:
-        for number, seed in enumerate(SEEDS[target]):
-            Path(folder, str(number)).write_bytes(seed)
-        words = Path(folder, "words")
-        words.write_text("".join(f'"{word.decode()}"\n' for word in WORDS.split()))
-        limits = [f"-max_total_time={sys.argv[2]}", "-timeout=20", "-rss_limit_mb=2000"]
-        options = [sys.argv[0], folder, *limits, f"-dict={words}", "-len_control=0"]
-        atheris.Setup(options, lambda data: survive(target, data))
-        atheris.Fuzz()
+    deadline, count, data = time.monotonic() + float(sys.argv[2]), 0, seeds[0]
+    while time.monotonic() < deadline:
+        data = mutated(rng, data if rng.random() < 0.3 else rng.choice(seeds), seeds)
+        try:
+            survive(target, data)
+        except BaseException as error:
+            error.add_note(f"the input was {data!r}")
+            raise
+        count += 1
+    print(f"{sys.argv[1]}: {count:,} inputs, no finding")

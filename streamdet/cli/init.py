@@ -58,7 +58,7 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     if source["username"] and not password:
         raise ConfigError("--username needs the password in the variable KAFKA_PASSWORD")
     connection = msgspec.convert(source | {"password": password}, SourceConfig)
-    history = TopicHistory(connection, InputSchema((), others=True), None, None)
+    history = TopicHistory(connection, InputSchema((), others=True, with_key=True), None, None)
     with closing(iter(history)) as batches:
         columns, _ = profile(batches)
     roles = infer_roles(columns, given.given, whole=False)

@@ -127,6 +127,8 @@ def infer_roles(columns: list[Column], given: Mapping[str, str | None], whole: b
             log.info("%-9s %s (%s)", f"{role}:", choice.column, choice.why)
         elif role in without:
             log.info("%-9s none, so %s; --%s names one", f"{role}:", without[role], role)
+    for field, values in roles.filter.items():
+        log.info("%-9s %s is %s (it is a change feed)", "filter:", field, " or ".join(values))
     if roles.label:
         log.info("%s looks like a label, so it is no feature; see --label", roles.label)
     return roles

@@ -40,6 +40,8 @@ def default_settings(roles: Roles, formats: Mapping[str, str], *, model: bool) -
         _chosen("amount", roles.amount),
         roles.keep and _line("keep", roles.keep, "copied into alerts; no other field is read"),
         *(_line(key, value) for key, value in formats.items()),
+        roles.filter and "\n[filter]                 # of a change feed, only the new rows",
+        *(_line(_toml(field), values) for field, values in roles.filter.items()),
         "\n[features]               # scales are learnt in the warm-up; abs lets refunds pass",
         f"amount = {{ {amount} }}",
         roles.entity and f'versus_card = {{ {amount}, ratio_to = "mean" }}',

@@ -168,6 +168,11 @@ class Batch:
             for given, origin, position in zip(ids, origins, positions, strict=True)
         ]
 
+    def ids_at(self, rows: Ints, id_field: str | None) -> list[str]:
+        """The `record_ids` of some rows, without copying their other fields."""
+        names = ["origin", "position", *([f"text:{id_field}"] if id_field else [])]
+        return Batch(self.columns.select(names).take(rows), self.origins).record_ids(id_field)
+
     def record_id_column(self, id_field: str | None) -> pa.StringArray:
         """As `record_ids`, for many records."""
         ids = pa.nulls(len(self), pa.string())

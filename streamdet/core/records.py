@@ -94,9 +94,7 @@ class RecentRecords:
 
     def take(self, numbers: Ints) -> Records:
         """Return the records with these ascending numbers, which must be at least one."""
-        cuts = pairwise(np.searchsorted(numbers, self._bounds).tolist())
-        shares = zip(self._parts, (numbers[low:high] for low, high in cuts), strict=True)
-        return Records.join([part.take(own) for part, own in shares if len(own)])
+        return Records.join([part.take(own) for part, own in self._shares(numbers)])
 
     def number_at(self, sequence: int) -> int | None:
         """The number of the record with this place in the folder's order, if it is held."""
@@ -108,7 +106,17 @@ class RecentRecords:
         return part.first + int(rows[0]) if len(rows) else None
 
     def ids(self, numbers: Ints, id_field: str | None) -> list[str]:
-        return self.take(numbers).batch.record_ids(id_field) if len(numbers) else []
+        return [
+            record_id
+            for part, own in self._shares(numbers)
+            for record_id in part.batch.ids_at(own - part.first, id_field)
+        ]
+
+    def _shares(self, numbers: Ints) -> Iterator[tuple[Records, Ints]]:
+        cuts = pairwise(np.searchsorted(numbers, self._bounds).tolist())
+        for part, (low, high) in zip(self._parts, cuts, strict=True):
+            if high > low:
+                yield part, numbers[low:high]
 
 
 def runs_of(times: Ints, before: int | None) -> Iterator[tuple[slice, int | None]]:

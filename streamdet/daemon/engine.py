@@ -15,7 +15,7 @@ from streamdet.daemon.inputs import history_batches
 from streamdet.daemon.jobs import JobRunner
 from streamdet.pipeline.counts import Totals
 from streamdet.pipeline.stats import GroupStats, stats_of
-from streamdet.pipeline.step import Step, log_notices
+from streamdet.pipeline.step import LAST_WINDOW, Step, log_notices
 from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.sources.live import Polled
 from streamdet.state.checkpoint import Checkpoint
@@ -23,7 +23,7 @@ from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal, entries_of
 lazy from streamdet.pipeline.learning_stats import learning_stats
 
-ALWAYS_EMITTED = ("alert", "window", "drift", "model")  # the metrics need these
+ALWAYS_EMITTED = ("alert", LAST_WINDOW, "drift", "model")  # the metrics need these
 _ALWAYS_JOURNALLED = ("alert", "suppressed")  # `explain` needs these
 _MAX_DEAD_LETTER_BYTES = 500_000  # in base64 it still fits a Kafka message
 

@@ -24,6 +24,8 @@ REJECT, LABEL, FIT, SLIDE_BEFORE, _, ARRIVAL, DRIFT, SLIDE_AFTER, _, MEND, LABEL
 
 type JobResult = Outcome | Fitted | Notice
 
+LAST_WINDOW = "last window"  # among the kinds of event wanted: only each batch's last `window`
+
 log = logging.getLogger(__name__)
 
 

@@ -23,6 +23,7 @@ from streamdet.pipeline.ranges import Ranges
 from streamdet.pipeline.slides import Slides
 from streamdet.pipeline.step import (
     DRIFT,
+    LAST_WINDOW,
     MEND,
     PHASES,
     SLIDE_AFTER,
@@ -125,6 +126,10 @@ class DetectionWindow:
         )
 
     @property
+    def _describes(self) -> bool:
+        return "window" in self._kinds or LAST_WINDOW in self._kinds
+
+    @property
     def calibrations(self) -> list[Calibration]:
         return [*self._earlier, self.context.calibration]
 
@@ -167,11 +172,16 @@ class DetectionWindow:
         step.notices += self.ranges.notices(first, ranges)
         starts = ranges[:, 0].copy()
         windowed = [each for each in self.detectors.values() if not each.ignores_window]
-        sliding = "window" in self._kinds or any(each.wants_slides for each in windowed)
-        done, found = 0, defaultdict[str, list[Findings]](list)
-        while done < len(records):
+        sliding = self._describes or any(each.wants_slides for each in windowed)
+
+        def next_slide(done: int) -> int | None:
+            if not sliding or done == len(records):
+                return None
             ahead = starts[done:], undelayed[done:], times[done:]
-            due = self._slides.next_in(first + done, *ahead, self._now) if sliding else None
+            return self._slides.next_in(first + done, *ahead, self._now)
+
+        done, due, found = 0, next_slide(0), defaultdict[str, list[Findings]](list)
+        while done < len(records):
             stop = len(records) if due is None else done + due
             if stop > done:
                 part, self._now = records.between(first + done, first + stop), int(times[stop - 1])
@@ -184,7 +194,9 @@ class DetectionWindow:
                 cause = cause_of(
                     records, rows, done - follows, SLIDE_AFTER if follows else SLIDE_BEFORE
                 )
-                self._slide(step, (*before, first + done), first_live, cause)
+                self._slides.note(first + done, before[1])
+                due = next_slide(done)
+                self._slide(step, (*before, first + done), first_live, cause, is_last=due is None)
         others = (each for each in self.detectors.values() if each.ignores_window)
         return [*map(Findings.join, found.values()), *self._judge(step, others, records, ranges)]
 
@@ -261,13 +273,16 @@ class DetectionWindow:
             if outcome.findings and len(outcome.findings.numbers):
                 yield outcome.findings
 
-    def _slide(self, step: Step, ends: tuple[int, ...], first_live: int, cause: Cause) -> None:
+    def _slide(
+        self, step: Step, ends: tuple[int, ...], first_live: int, cause: Cause, is_last: bool = True
+    ) -> None:
+        """`is_last` says that no other follows among the records at hand."""
         start, end, undelayed_start, arrivals = ends
         self._slides.note(arrivals, end)
         # A mend's block is judged once.
         first_live = max(first_live, self.context.calibration.since)
         slide = Slide(start, end, undelayed_start, arrivals, self._now, first_live, cause, None)
-        if "window" in self._kinds:
+        if "window" in self._kinds or (self._describes and is_last):
             time = iso_time(self._now) if self.context.config.fields.time else None
             size, waiting = end - start, arrivals - end
             event = Window(time, arrivals, size, waiting, None, None, 0, [], [], [], self._digest)

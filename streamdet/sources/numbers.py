@@ -1,13 +1,16 @@
 """Numbers as people write them: 1234.5, 1.234,50, -£58.00, (58.00)."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats
 from streamdet.core.formats import Decimal
-from streamdet.sources.raw import as_text
+from streamdet.sources.raw import as_text, read_apart
 
+_USUAL = r"^-?[0-9]+(?:\.[0-9]+)?$"
 _SPACE = r"[\s\x{a0}\x{202f}]"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|[A-Z]{{3}}{_SPACE}|{_SPACE}[A-Z]{{3}})"
 
@@ -35,8 +38,12 @@ def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
     text = as_text(column)
     if pa.types.is_decimal(column.type):  # by way of text, which rounds correctly
         return _floats(text.cast(pa.float64()))
-    if decimal != "," and (plain := _plain(text)) is not None:
-        return plain
+    if decimal == ",":
+        return _read_written(text, decimal)
+    return read_apart(text, _USUAL, _plain, partial(_read_written, decimal=decimal))
+
+
+def _read_written(text: pa.StringArray, decimal: Decimal) -> Floats:
     if decimal == "plain":
         marked = pc.match_substring_regex(text, r"[^-+.\deE\s]")
         text, decimal = pc.if_else(marked, None, text), "."

@@ -1,12 +1,13 @@
 """What a parser hands to the decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamdet.core.arrays import Ints
+from streamdet.core.arrays import Floats, Ints
 
 ABSENT = "\0"  # in a list of labels, a field that a message does not have at all
 
@@ -36,6 +37,8 @@ class LineParser(Protocol):
 
 def as_text(column: pa.Array) -> pa.StringArray:
     """Any column as text. Bytes that are not UTF-8 become null."""
+    if column.type == pa.string():
+        return column
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid, pa.ArrowNotImplementedError:
@@ -49,3 +52,22 @@ def _text(value: object) -> str | None:
         return value.decode()
     except UnicodeDecodeError:
         return None
+
+
+def read_apart[Values: (Floats, Ints)](
+    text: pa.StringArray,
+    usual: str,
+    quickly: Callable[[pa.StringArray], Values | None],
+    slowly: Callable[[pa.StringArray], Values],
+) -> Values:
+    """Read a column `quickly`; if that fails, all but the few values that do not match `usual`."""
+    if (values := quickly(text)) is not None:
+        return values
+    if not pc.match_substring_regex(text[:16], usual).true_count:
+        return slowly(text)
+    is_usual = pc.match_substring_regex(text, usual).fill_null(False)
+    if (values := quickly(pc.if_else(is_usual, text, None))) is None:
+        return slowly(text)
+    others, values = np.flatnonzero(~np.asarray(is_usual)), values.copy()
+    values[others] = slowly(text.take(others))
+    return values

@@ -1,5 +1,7 @@
 """Times as people write them, to microseconds since the Unix epoch. Without an offset, UTC."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +10,7 @@ from streamdet.core.arrays import Bools, Ints
 from streamdet.core.batch import DAY, SECOND
 from streamdet.core.formats import TimeFormat
 from streamdet.sources.numbers import is_numeric, read_numbers
-from streamdet.sources.raw import as_text
+from streamdet.sources.raw import as_text, read_apart
 
 NO_TIME = np.iinfo(np.int64).min
 _EARLIEST, _LATEST = np.array(["0001-01-01", "9999-12-31T23:59:59.999999"], "M8[us]").view(np.int64)
@@ -21,6 +23,10 @@ _EPOCH_UNITS: dict[TimeFormat, float] = {
 _SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in the days that spreadsheets count
 _CALENDARS: tuple[TimeFormat, ...] = ("iso8601", "day-first", "month-first")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_USUAL = (
+    r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
+    r"(?:\.\d{1,6})?(?:Z|[-+]\d\d:\d\d)?$"
+)
 _COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:t?(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?z?)?$"
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -45,7 +51,7 @@ def read_times(column: pa.Array, form: TimeFormat) -> Ints:
                 counts = np.rint(numbers * _EPOCH_UNITS[form])
         times = np.where(abs(counts) < 1e18, counts, NO_TIME).astype(np.int64)
     else:
-        times = _read_calendar(as_text(column), form)
+        times = read_apart(as_text(column), _USUAL, _plain_iso, partial(_read_calendar, form=form))
     return np.where((times >= _EARLIEST) & (times <= _LATEST), times, NO_TIME)
 
 
@@ -92,8 +98,6 @@ def _plain_iso(text: pa.StringArray) -> Ints | None:
 
 
 def _read_calendar(text: pa.StringArray, form: TimeFormat) -> Ints:
-    if (plain := _plain_iso(text)) is not None:
-        return plain
     distinct = text.fill_null("").dictionary_encode()
     text = pc.ascii_lower(pc.utf8_trim_whitespace(distinct.dictionary))
     text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4:\5:\6.\7")

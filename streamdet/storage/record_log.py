@@ -12,7 +12,7 @@ from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState, decode_page, encode_page, read_page, write_page
 
 PAGE_ROWS = 8192
-_MIN_BLOB_ROWS = 64
+_MIN_BLOB_ROWS, _SHORT_BLOB_ROWS, _MAX_SHORT_BLOBS = 64, 512, 10
 
 
 class RecordLog:
@@ -22,14 +22,18 @@ class RecordLog:
         self._database, self.name = database, name
 
     def append(self, first: int, records: pa.RecordBatch) -> None:
-        ((oldest, newest),) = self._database.run(
-            "SELECT coalesce((SELECT min(first) FROM tail WHERE log = ?1), ?2), "
-            "coalesce((SELECT max(first) FROM tail WHERE log = ?1), ?2)",
-            *(self.name, first),
-        )
-        fills_page = first - oldest + len(records) >= PAGE_ROWS
-        # A blob costs a few kB however short it is, so a trickle of records is gathered in one.
-        start = oldest if fills_page else newest if first - newest < _MIN_BLOB_ROWS else first
+        query = "SELECT first, rows FROM tail WHERE log = ? ORDER BY first"
+        blobs = self._database.run(query, self.name)
+        fills_page = first + len(records) - (blobs[0][0] if blobs else first) >= PAGE_ROWS
+        start = first
+        if blobs and fills_page:
+            start = blobs[0][0]
+        elif blobs and blobs[-1][1] < _MIN_BLOB_ROWS:  # a blob costs a few kB however short it is
+            start = blobs[-1][0]
+        elif len(last := blobs[-_MAX_SHORT_BLOBS:]) == _MAX_SHORT_BLOBS and all(
+            rows < _SHORT_BLOB_ROWS for _, rows in last
+        ):  # or else the commit that fills the page would have hundreds to read
+            start = last[0][0]
         if start < first:
             records = join_pages([*(part for _, part in self.read(start)), records])
             self._database.run("DELETE FROM tail WHERE log = ? AND first >= ?", self.name, start)

@@ -104,9 +104,10 @@ def matrix(rows: pa.RecordBatch, inputs: list[str], categories: dict[str, list[i
     """An input that the rows lack is NaN, and so is a category that is new."""
     columns = np.full((len(inputs) + len(categories), len(rows)), np.nan, np.float32)
     present = set(rows.schema.names)
-    for column, name in zip(columns, inputs, strict=False):
-        if f"input:{name}" in present:
-            column[:] = rows[f"input:{name}"].to_numpy(zero_copy_only=False)
+    places = [place for place, name in enumerate(inputs) if f"input:{name}" in present]
+    if places:
+        known = rows.select([f"input:{inputs[place]}" for place in places])
+        columns[places] = known.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
     for column, (field, values) in zip(columns[len(inputs) :], categories.items(), strict=True):
         own, order = key_words(rows, field), np.argsort(values)
         codes = order[np.minimum(np.searchsorted(values, own, sorter=order), len(values) - 1)]

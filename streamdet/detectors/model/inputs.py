@@ -95,10 +95,10 @@ class Inputs:
                 inputs |= {
                     f"{entity}.{name}": each for name, each in _against_mean(inputs, entity).items()
                 }
-        return {
-            f"input:{name}": pa.array(np.clip(values, -_LARGEST, _LARGEST).astype(np.float32))
-            for name, values in inputs.items()
-        }
+            table = np.array(list(inputs.values()), np.float32)
+        np.clip(table, -_LARGEST, _LARGEST, out=table)
+        joined, size = pa.array(table.ravel()), len(rows)
+        return {f"input:{name}": joined.slice(n * size, size) for n, name in enumerate(inputs)}
 
 
 def given_inputs(config: Config, records: Records, units: Floats) -> dict[str, Floats]:

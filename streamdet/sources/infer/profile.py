@@ -27,8 +27,9 @@ def words_in(name: str) -> list[str]:
 
 
 class Column:
-    def __init__(self, name: str, texts: pa.StringArray) -> None:
-        self.name, self.words, self.texts = name, words_in(name), texts
+    def __init__(self, name: str, texts: pa.StringArray, own_name: str = "") -> None:
+        """`own_name` is the part of the name that tells its role, if not all of it does."""
+        self.name, self.words, self.texts = name, words_in(own_name or name), texts
         self.values = texts.filter(pc.binary_length(texts).fill_null(0).cast(pa.bool_()))
         self.filled = len(self.values) / max(len(texts), 1)
         self._probes = self.values[:: max(1, len(self.values) // _PROBES)]

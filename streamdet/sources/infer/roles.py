@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdet.core.batch import KEY
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 from streamdet.sources.files.csv_header import column_index
 from streamdet.sources.infer import vocabulary as words
+from streamdet.sources.infer.change_feed import find_change_feed, refuse_encoded_amounts
 from streamdet.sources.infer.model_inputs import ModelInputs, find_model_inputs
 from streamdet.sources.infer.profile import Column
 
@@ -30,6 +32,7 @@ class Roles(NamedTuple):
     keep: list[str]
     label: str | None  # only to be suggested
     model: ModelInputs | None  # None without a time
+    filter: Mapping[str, Sequence[str]] = frozendict()  # that picks a change feed's new rows
 
 
 # A column's fitness for a role, of which 0 or less is none, and the reason.
@@ -39,14 +42,19 @@ _UNFIT: Fit = (0, "")
 
 def find_roles(columns: Sequence[Column], given: Mapping[str, str | None], whole: bool) -> Roles:
     """`given` names columns for some roles, or "" for none. `whole` says if all rows were seen."""
-    if not columns:
+    if not [column for column in columns if column.name != KEY]:
         raise StreamdetError("there are no rows to find the columns from")
+    key = next((column for column in columns if column.name == KEY), None)
+    columns = [column for column in columns if column is not key]
+    if feed := find_change_feed(columns):
+        columns = feed.columns
+        refuse_encoded_amounts(() if given.get("amount") else columns)
     if garbled := next((column for column in columns if column.is_garbled), None):
         raise StreamdetError(
             f"the text in {quote(garbled.name)} is not UTF-8; name its encoding, as in "
             "--encoding cp1252 for Western European Windows"
         )
-    names = [column.name for column in columns]
+    names = [column.name for column in (*columns, *filter(None, [key]))]
     chosen: dict[str, Choice | None] = {
         role: Choice(names[column_index(name, names)], f"--{role} names it") if name else None
         for role, name in given.items()
@@ -66,6 +74,8 @@ def find_roles(columns: Sequence[Column], given: Mapping[str, str | None], whole
 
     time, amount = choose("time", _time_fit), choose("amount", _amount_fit)
     entity, record_id = choose("entity", _entity_fit), choose("id", _id_fit)
+    if key and not entity and given.get("entity") is None and _is_an_entity(key, columns):
+        entity = Choice(KEY, f"the messages' keys; {key.distinct:,} in {len(key.values):,} rows")
     amount = amount or _only_number(free, columns)
     amount_words = columns[names.index(amount.column)].words
     currency = choose("currency", lambda column: _currency_fit(column, amount_words, whole))
@@ -76,7 +86,8 @@ def find_roles(columns: Sequence[Column], given: Mapping[str, str | None], whole
     kept = [column.name for column in keep if words.weight(column.words, words.KEPT) > 0]
     spare = [column for column in free if column.name != amount.column]
     model = find_model_inputs(spare, columns[names.index(time.column)], whole) if time else None
-    return Roles(amount, time, entity, record_id, currency, kept, label, model)
+    picks = {feed.field: feed.values} if feed else {}
+    return Roles(amount, time, entity, record_id, currency, kept, label, model, picks)
 
 
 def _time_fit(column: Column) -> Fit:
@@ -141,6 +152,13 @@ def _entity_fit(column: Column) -> Fit:
     )
 
 
+def _is_an_entity(key: Column, columns: Sequence[Column]) -> bool:
+    """Keys repeat, and are neither objects nor a copy of a field whose name says otherwise."""
+    is_copy = any(column.texts.equals(key.texts) for column in columns)
+    repeats = key.filled > 0.9 and key.distinct > 4 and key.uniqueness < 0.95
+    return repeats and not (is_copy or key.is_garbled or key.mostly(r"^\{"))
+
+
 def _id_fit(column: Column) -> Fit:
     named = words.weight(column.words, words.ID)
     # Anything but a plain id, such as a terminal's, gives itself away by its repeats.
@@ -167,4 +185,6 @@ def _currency_fit(column: Column, amount_words: Sequence[str], whole: bool) -> F
     if of_other or (whole and column.distinct < 2):
         return _UNFIT
     some = ", ".join(map(quote, column.values.unique()[:3].to_pylist()))
-    return named + 2 * coded, f"it holds {some}, so each currency gets its own window"
+    if coded:  # as in amount.currency, beside amount.value
+        named = max(named, 0) + 2 + 4 * bool({*amount_words[:-1]} & {*column.words[:-1]})
+    return named, f"it holds {some}, so each currency gets its own window"

@@ -4,12 +4,14 @@ Its consumer is not used: that makes an object per message, and fails or waits a
 partition does. This file has all that is used of its network layer, which may change in a release.
 """
 
+import ssl
 import time
 from collections.abc import Generator
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 from kafka import KafkaConsumer
 from kafka.errors import KafkaConnectionError, KafkaTimeoutError
 from kafka.future import Future
@@ -25,7 +27,7 @@ from kafka.protocol.broker_version_data import BrokerVersionData
 from streamdet.core.kafka import Connection
 
 _DEFAULTS = {"fetch_max_wait_ms": 100, "fetch_max_bytes": 16 << 20}
-_READ_BYTES = 1 << 20
+_READ_BYTES, _TLS_RECORD_BYTES = 1 << 20, 16 << 10
 _TURNS_TO_WRITE = 3  # of the event loop, until a request is on the wire
 
 
@@ -71,13 +73,24 @@ class _LargeReads:
 
     _sock: Any
 
-    def _sock_recv(self) -> Any:
-        socket = self._sock
-        self._sock = SimpleNamespace(recv=lambda size: socket.recv(_READ_BYTES))
+    @cached_property
+    def _buffer(self) -> memoryview:
+        return np.empty(_READ_BYTES, np.uint8).data
+
+    def _sock_recv(self) -> tuple[memoryview, Exception | None]:
+        size = 0
         try:
-            return super()._sock_recv()  # type: ignore[misc]
-        finally:
-            self._sock = socket
+            # Half of a TLS record would not make the socket readable again.
+            while size < _READ_BYTES - _TLS_RECORD_BYTES:
+                if not (count := self._sock.recv_into(self._buffer[size:])):
+                    raise ConnectionError("the broker closed the connection")
+                size += count
+        except BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError:
+            pass
+        except OSError as error:
+            if not size:  # or else it comes again, after what was read
+                return self._buffer[:0], KafkaConnectionError(error)
+        return self._buffer[:size], None
 
 
 class _PlainTransport(_LargeReads, KafkaTCPTransport):  # type: ignore[misc]
@@ -158,9 +171,23 @@ class Client:
             await transport.handshake()
             connection.connection_made(transport)
             transport = None
+            _spare_copies(connection.parser)
             await connection.initialize(until)
         except Exception as error:  # it becomes the fault of the requests that wait
             connection.close(error)
         finally:
             if transport:
                 transport.close()
+
+
+def _spare_copies(parser: Any) -> None:
+    """kafka-python copies a reply twice before it decodes it, which is slow for a fetch."""
+    process = parser._process_response
+
+    def process_in_place(reply: Any) -> Any:
+        def read(size: int | None = None) -> Any:
+            return memoryview(reply)[reply.tell() :] if size is None else reply.read(size)
+
+        return process(SimpleNamespace(read=read, seek=reply.seek, tell=reply.tell))
+
+    parser._process_response = process_in_place

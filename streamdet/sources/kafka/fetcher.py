@@ -1,5 +1,6 @@
 """Keeps one request under way to each broker that leads a partition, and deals out the replies."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -15,6 +16,7 @@ from streamdet.sources.kafka.record_batches import RecordBatches
 from streamdet.sources.kafka.topic import describe_code
 
 _READ_COMMITTED, _CONSUMER = 1, -1
+_REST_SHARE, _MAX_REST_MS = 0.25, 20  # between fetches, of the time since the last message
 _SILENCE_SECONDS = 5  # after which a broker is said not to answer
 _GRACE_SECONDS = 2  # for a fault, since a healthy cluster moves leaders too
 
@@ -43,8 +45,12 @@ class Fetcher:
     def has_replies(self) -> bool:
         return any(each.request.is_done for each in self._asked.values())
 
-    def send(self, partitions: Collection[Partition], behind: Collection[int], wait: bool) -> None:
-        """With `wait`, also ask for the next messages of leaders that have no backlog."""
+    def send(self, partitions: Collection[Partition], behind: Collection[int], wait: bool) -> float:
+        """Return the seconds until a request that was put off is due.
+
+        With `wait`, also ask for the next messages of leaders that have no backlog.
+        """
+        pause = math.inf
         by_leader = defaultdict[Address, list[Partition]](list)
         # A broker fills its reply in this order, and only the first is sure of a whole batch.
         for each in sorted(partitions, key=attrgetter("served_at")):
@@ -59,7 +65,12 @@ class Fetcher:
             # A fetch that waits for idle partitions would hold up the next one for the others.
             may_wait = not has_backlog and len(asking) == len(own)
             waited_ms = (time.monotonic() - self._fetched_at[address]) * 1000
-            is_due = wait if may_wait else waited_ms > self._client.settings["fetch_max_wait_ms"]
+            is_due = waited_ms > self._client.settings["fetch_max_wait_ms"]
+            if may_wait:  # some brokers answer at once though they have nothing
+                idle_ms = (time.monotonic() - max(each.served_at for each in own)) * 1000
+                rest_ms = min(idle_ms * _REST_SHARE, _MAX_REST_MS) - waited_ms
+                is_due = wait and rest_ms <= 0
+                pause = min(pause, rest_ms / 1000) if rest_ms > 0 else pause
             if question:
                 request = self._question(question, asking)
             elif asking and (has_backlog or is_due):
@@ -70,6 +81,7 @@ class Fetcher:
             attempts = {each.number: (each, each.attempt) for each in asking}
             sent = self._client.send(address, "fetch", request)
             self._asked[address] = _Asked(sent, question, attempts)
+        return pause
 
     def receive(self) -> None:
         for asked in [each for each in self._asked.values() if each.request.is_done]:

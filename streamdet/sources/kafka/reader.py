@@ -108,7 +108,7 @@ class TopicReader:
             partitions = self._partitions.values()
             behind = {each.number for each in partitions if each.is_behind(self._resumed_at)}
             # Without a backlog the next fetch is put off, so that it brings all that has come.
-            self._fetcher.send(partitions, behind, wait=not runs)
+            pause = self._fetcher.send(partitions, behind, wait=not runs)
             if runs:
                 if behind:
                     self._client.wait(0)  # so that the brokers work while these are decoded
@@ -118,7 +118,7 @@ class TopicReader:
             if polled or (left := deadline - time.monotonic()) <= 0:
                 return polled
             has_news = due or self._fetcher.has_replies
-            wait = 0 if has_news else min(left, _TICK_SECONDS)
+            wait = 0 if has_news else min(left, pause, _TICK_SECONDS)
 
     def _follow_topic(self) -> None:
         watch, group, partitions = self._watch, self._group, self._partitions

@@ -39,6 +39,8 @@ class Messages(NamedTuple):
 
     def between(self, start: int, end: int) -> Messages:
         """Those with offsets from `start` up to `end`."""
+        if not len(self.offsets) or (start <= self.offsets[0] and self.offsets[-1] < end):
+            return self
         rows = slice(*self.offsets.searchsorted([start, end]))
         return Messages(
             self.offsets[rows], self.timestamps[rows], self.keys.take(rows), self.values.take(rows)
@@ -169,9 +171,9 @@ def _messages_in(batches: Sequence[_Batch]) -> tuple[Messages, int]:
     """The messages of the first batches that are sound, and how many batches those are."""
     data = np.frombuffer(b"".join([batch.body for batch in batches]), np.uint8)
     table = np.array([(*each[:5], len(each.body)) for each in batches], np.int64).reshape(-1, 6)
-    columns = np.empty((6, table[:, 4].sum()), np.int64)
+    columns = np.empty((6, sum(each.size for each in batches)), np.int64)
     sound = _walk(data, table, columns)
-    offsets, timestamps, *bounds = columns[:, : table[:sound, 4].sum()]
+    offsets, timestamps, *bounds = columns[:, : sum(each.size for each in batches[:sound])]
     return Messages(offsets, timestamps, Spans(data, *bounds[:2]), Spans(data, *bounds[2:])), sound
 
 
@@ -182,7 +184,7 @@ def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     for place in range(min(10, end - at)):
         byte = data[at + place]
         bits |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
+        if byte < (0x80 if place < 9 else 2):  # the last has room for one bit
             return (bits >> 1 & 0x7FFFFFFFFFFFFFFF) ^ -(bits & 1), at + place + 1
     return 0, end + 1
 
@@ -205,7 +207,7 @@ def _walk(data: Bytes, batches: Ints, columns: Ints) -> int:
         batch_end = at + batch[5]
         for _ in range(batch[4]):
             size, at = _varint(data, at, batch_end)
-            if not 0 < size <= batch_end - at:
+            if not 0 < size <= batch_end - at or data[at] >= 0x80:  # its unused attributes
                 return number
             end = at + size
             delay, at = _varint(data, at + 1, end)
