@@ -10,6 +10,7 @@ import end_to_end
 import live
 import lof
 import model
+import review
 import sliding
 import soak
 import wide
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "partitions": live.partitions,
     "wide": wide.cases,
     "page": wide.page_cost,
+    "queue": review.views,
     "sizing": soak.sizing,
     "soak": soak.soak,
     "trickle": soak.trickle,

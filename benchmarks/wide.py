@@ -104,7 +104,7 @@ def cases(data: Path, scratch: Path, only=""):
 
 
 def page_cost(data: Path, scratch: Path, rows=6_000_000):
-    """A window of a million, drained with and without a viewer who asks as the page does."""
+    """A window of a million, drained with and without an analyst who opens a record every 2 s."""
     settings = DEFAULT_CONFIG.replace("length = 10000", "length = 1000000")
     settings = settings.replace("slide = 1000", "slide = 100000").replace('"1d"', "0")
     pa.csv.write_csv(payments(rows), scratch / "a.csv", PLAIN)
@@ -114,9 +114,12 @@ def page_cost(data: Path, scratch: Path, rows=6_000_000):
 
         def watch(daemon=daemon, done=done, watched=watched):
             while watched and not done.wait(2):
-                began = time.perf_counter()
-                assert daemon.get("/parts")[0] == 200
-                answers.append(time.perf_counter() - began)
+                found = json.loads(daemon.get("/api/alerts?limit=9")[1])["alerts"]
+                opened = [f"/record?id={alert['record_key']}" for alert in found[-1:]]
+                for path in ["/parts/health", "/parts", *opened]:
+                    began = time.perf_counter()
+                    assert daemon.get(path)[0] == 200
+                    answers.append(time.perf_counter() - began)
 
         viewer = threading.Thread(target=watch)
         rates[watched].append(drained(daemon, settings, scratch / "a.csv", rows, viewer.start))

@@ -94,10 +94,16 @@ class AlertBuilder:
         """Say how each record's feature in the given column stands out."""
         features, values = self._config.features, flagged.values.tolist()
         inputs = [field_values(each, flagged.batch).tolist() for each in features.values()]
+        signs = [
+            (flagged.batch.numbers(each.number) < 0).tolist()
+            if each.number
+            else [False] * len(values)
+            for each in features.values()
+        ]
         usual = zip(features.items(), calibration.typical, calibration.starting_means, strict=True)
         describers = [Describer(*named, *learnt) for named, *learnt in usual]
         return [
-            describers[column](inputs[column][row], values[row][column])
+            describers[column](inputs[column][row], values[row][column], signs[column][row])
             for row, column in enumerate(columns)
         ]
 

@@ -100,16 +100,17 @@ class Describer:
         self._usual = number(_unlogged(typical) if feature.log else typical)
         self._starting_mean, self._told = starting_mean, _HISTORIES.get(feature.kind)
 
-    def __call__(self, field: float, value: float) -> str:
-        """Describe `value`, a feature that was made from the number `field`."""
+    def __call__(self, field: float, value: float, is_negative: bool = False) -> str:
+        """Describe `value`, a feature that was made from the number `field`, as `abs` left it."""
         feature, typical = self._feature, self._typical
+        sign = "-" * (is_negative and feature.abs)
         if feature.log:
             value, typical = _unlogged(value), _unlogged(typical)
         if self._told:
             counted = f" (by the records that {self._name} selects)" if feature.where else ""
             return self._told(feature, value, typical) + counted
         if feature.ratio_to and value:
-            size = f"{feature.field} {number(field)} is {times_over(value)}"
+            size = f"{feature.field} {sign}{number(field)} is {times_over(value)}"
             if math.isclose(value, field / self._starting_mean):
                 return (
                     f"{size} the {number(self._starting_mean)} expected of a new {_whose(feature)}"
@@ -117,5 +118,5 @@ class Describer:
             return f"{size} the mean of {number(field / value)} for this {_whose(feature)}"
         if typical and 1.5 <= value / typical < 1e300:
             multiple = times_over(value / typical)
-            return f"{self._name} {number(value)} is {multiple} the usual {self._usual}"
-        return f"{self._name} is {number(value)} against the usual {self._usual}"
+            return f"{self._name} {sign}{number(value)} is {multiple} the usual {self._usual}"
+        return f"{self._name} is {sign}{number(value)} against the usual {self._usual}"

@@ -4,6 +4,7 @@ import os
 import shlex
 import tomllib
 from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 
 import click
@@ -14,7 +15,7 @@ from streamdet.cli.inputs import Input, infer_roles, input_options
 from streamdet.cli.options import FILE, USUAL_CONFIG
 from streamdet.cli.outputs import result_files
 from streamdet.cli.text import printable
-from streamdet.core.errors import ConfigError
+from streamdet.core.errors import ConfigError, StreamdetError
 lazy from streamdet.config.load import parse_config
 lazy from streamdet.config.write import default_settings, with_daemon_tables
 lazy from streamdet.core.batch import InputSchema
@@ -60,7 +61,13 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     connection = msgspec.convert(source | {"password": password}, SourceConfig)
     history = TopicHistory(connection, InputSchema((), others=True, with_key=True), None, None)
     with closing(iter(history)) as batches:
-        columns, _ = profile(batches)
+        first = list(islice(batches, 1))
+        columns, _ = profile(chain(first, batches))
+    if first and first[0].faults and not any(len(column.values) for column in columns):
+        raise StreamdetError(
+            f"the first messages cannot be read: {first[0].faults[0].reason}. For Avro, write a "
+            "config with source.schema_registry"
+        )
     roles = infer_roles(columns, given.given, whole=False)
     schema = parse_config(
         tomllib.loads(default_settings(roles, given.formats, model=False))

@@ -30,7 +30,8 @@ encoding_option = click.option(
 
 
 def out_option(what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option("--out", type=FILE, help=f"Write {what} here as JSON Lines, not to stdout.")
+    about = f"Write {what} to this file: a table if it is .csv, .xlsx or .parquet, else JSON Lines."
+    return click.option("--out", type=FILE, help=about)
 
 
 def label_options(command: Callable[..., None]) -> Callable[..., None]:

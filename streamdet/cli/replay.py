@@ -26,17 +26,21 @@ lazy from streamdet.cli.terminal import TableSink
 lazy from streamdet.config.schema import Config
 lazy from streamdet.config.units import rate_of
 lazy from streamdet.core.events import EventType
+lazy from streamdet.offline.alerted_records import AlertedRecords
 lazy from streamdet.offline.evaluation.evaluator import Evaluator, Quality
 lazy from streamdet.offline.evaluation.known_fraud import LabelOptions
 lazy from streamdet.offline.pacing import paced
 lazy from streamdet.offline.replay import Readable, Replay
 lazy from streamdet.offline.score_file import ScoreFile
 lazy from streamdet.offline.score_tables import LIMIT_NOTE, findings_of, quality_table
+lazy from streamdet.offline.table_files import encode_table, table_suffix
 lazy from streamdet.pipeline.counts import LabelSummary
 lazy from streamdet.pipeline.pipeline import Pipeline
 lazy from streamdet.sinks.direct import Configured, JsonLines, Receiver, deliver
 lazy from streamdet.sources.kafka.history import TopicHistory
-lazy from streamdet.web.reports import ReplayReport
+lazy from streamdet.web.replay_report import ReplayReport
+
+_USUAL_EVENTS = "alert,reject,audit"
 
 
 @click.command()
@@ -50,13 +54,15 @@ lazy from streamdet.web.reports import ReplayReport
 @out_option("the events")
 @click.option(
     "--events",
-    default="alert,reject,audit",
+    default=_USUAL_EVENTS,
     metavar="TYPES",
     help="Which to show or write: alert, reject, audit, suppressed, window, drift, label, model.",
 )
 @summary_option
 @report_option
-@click.option("--scores", type=FILE, help="Also write every record's scores, as .parquet or .csv.")
+@click.option(
+    "--scores", type=FILE, help="Also write every record's scores, as .parquet, .csv or .xlsx."
+)
 @order_option
 @click.option("--speed", type=float, help="Play at this multiple of real time, not at full speed.")
 @click.option("--sinks", "use_sinks", is_flag=True, help="Also write to the config's sinks.")
@@ -88,6 +94,12 @@ def replay(
         raise ConfigError("--speed needs fields.time in the config")
     read, evaluator = [given.config_path, labels.path, *given.paths], Evaluator(config, known)
     score_file = ScoreFile(config, scores) if scores else None
+    if (suffix := table_suffix(out)) and not kinds <= _event_types(_USUAL_EVENTS):
+        raise ConfigError(
+            f"a {suffix} file has only the alerted records; for --events, write .jsonl"
+        )
+    alerted = AlertedRecords(config, known) if suffix or report else None
+    reporter = ReplayReport(alerted) if report and alerted else None
     entity, timed = config.fields.entity, bool(config.fields.time)
     with result_files(
         [out, summary_path, report, scores], read, config, to_sinks=use_sinks
@@ -97,35 +109,38 @@ def replay(
                 Configured(s, rate_of(s), entity, timed) for s in config.sinks if use_sinks
             ]
             sinks: list[Receiver] = [stack.enter_context(closing(each)) for each in configured]
-            if out:
+            if out and not suffix:
                 sinks.append(JsonLines(files[out], kinds))
-            elif not (use_sinks and any(sink.type == "stdout" for sink in config.sinks)):
+            elif not out and not (
+                use_sinks and any(sink.type == "stdout" for sink in config.sinks)
+            ):
                 is_live = bool(speed) or STDIN in given.paths
                 sinks.append(stack.enter_context(_standard_output(kinds, entity, is_live)))
-            if report:
-                sinks.append(reporter := ReplayReport())
             show = stack.enter_context(progress(to_stdout=not out))
             run = stack.enter_context(Replay(history, given.is_sorted(config, order), show))
             # Only now, so that numba loads while the files are being read.
             wanted = {"alert", *(kind for sink in sinks for kind in sink.kinds)}
+            wanted |= {"drift"} if report else set()
             pipeline = Pipeline(
                 config, {*wanted, "scores"} if scores or known.is_scored else wanted
             )
+            scored = evaluator if evaluator.labelled or report else None
+            gatherers = [each for each in (scored, score_file, alerted, reporter) if each]
             jump = config.window.max_jump_microseconds
             for step in run.steps(
                 pipeline, paced(run.batches, speed, jump) if speed else None, known=known
             ):
                 deliver(step.events, sinks)
-                if evaluator.labelled:
-                    evaluator.add(step)
-                if score_file:
-                    score_file.add(step)
+                for each in gatherers:
+                    each.add(step)
         summary = pipeline.summary()
         refuse_unusable(summary, pipeline.first_reject)
         summary.quality = evaluator.quality() if evaluator.labelled else None
-        if report:
+        if out and suffix and alerted:
+            files[out].write(encode_table(alerted.table(alerted.in_order()), suffix))
+        if report and reporter:
             inputs = given.paths or [str(config.source.topic)]
-            files[report].write(reporter.html(inputs, pipeline, summary).encode())
+            files[report].write(reporter.html(inputs, pipeline, summary, evaluator.days).encode())
         if scores and score_file:
             files[scores].write(score_file.contents())
         if summary_path:

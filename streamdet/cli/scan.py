@@ -19,14 +19,17 @@ from streamdet.core.result_files import ResultFile
 lazy from streamdet.cli.terminal import print_outliers
 lazy from streamdet.config.features import MAX_FEATURES
 lazy from streamdet.core.batch import InputSchema
-lazy from streamdet.core.events import Outlier
+lazy from streamdet.core.events import Outlier, Reject
 lazy from streamdet.offline.replay import Readable
 lazy from streamdet.offline.scan.cluster import cluster_at
+lazy from streamdet.offline.scan.ranking import Ranking
 lazy from streamdet.offline.scan.scan import Question, Scan
 lazy from streamdet.offline.scan.stored_history import StoredHistory
+lazy from streamdet.offline.table_files import encode_table, table_suffix
 lazy from streamdet.sources.files.reader import Files
 lazy from streamdet.state.folders import open_folder
-lazy from streamdet.web.reports import ScanReport
+lazy from streamdet.web.rejects import RejectReasons
+lazy from streamdet.web.scan_report import scan_report
 
 _COUNT = click.IntRange(1, 2**31 - 2)
 _NEIGHBORS = click.IntRange(1, 10_000)
@@ -80,7 +83,7 @@ def scan(
     Give --radius with --fraction or --min-neighbors, or give --top. FILE may also be a daemon's
     state folder.
     """
-    began, question = time.monotonic(), Question(**asked)
+    began, question, suffix = time.monotonic(), Question(**asked), table_suffix(out)
     with result_files([out, rejects, summary_path, report], paths) as files, ExitStack() as stack:
         history, names = _table(stack, paths, columns or "", group, encoding, question.budget)
         cluster = None
@@ -88,15 +91,26 @@ def scan(
             cluster = stack.enter_context(cluster_at(question.scheduler))
         show = stack.enter_context(progress(to_stdout=not out))
         job = stack.enter_context(closing(Scan(names, question, cluster, show)))
-        encode = msgspec.json.Encoder().encode_lines
-        job.convert(history, lambda rows: files[rejects].write(encode(rows)) if rejects else None)
+        reasons = RejectReasons() if report else None
+
+        def note_rejects(rows: list[Reject]) -> None:
+            if rejects:
+                files[rejects].write(msgspec.json.Encoder().encode_lines(rows))
+            if reasons:
+                reasons.add(rows)
+
+        job.convert(history, note_rejects)
         refuse_unusable(job.summary, job.first_reject)
         results: Iterable[list[Outlier]] = job.search()
-        if report:
-            results = (reporter := ScanReport()).keep(results)
-        _put_out(results, files[out] if out else None)
-        if report:
-            html = reporter.html(paths, job.table, question.radius, job.summary)
+        if report or suffix:
+            results, ranking = list(results), Ranking(job.table, question.radius)
+            ranked = ranking.ranked([outlier for part in results for outlier in part])
+        if out and suffix:
+            files[out].write(encode_table(ranking.table(ranked), suffix))
+        else:
+            _put_out(results, files[out] if out else None)
+        if report and reasons:
+            html = scan_report(paths, job.table, question, job.summary, ranked, reasons)
             files[report].write(html.encode())
         if summary_path:
             files[summary_path].write(job.summary.as_json())

@@ -24,9 +24,10 @@ lazy from streamdet.offline.evaluation.evaluator import Evaluator
 lazy from streamdet.offline.evaluation.known_fraud import LabelOptions
 lazy from streamdet.offline.replay import Replay
 lazy from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
+lazy from streamdet.offline.table_files import encode_table, table_suffix
 lazy from streamdet.offline.tune import Tuned
 lazy from streamdet.offline.tune import tune as run_trials
-lazy from streamdet.web.reports import tune_report
+lazy from streamdet.web.tune_report import tune_report
 
 _MAX_RADII = 200
 
@@ -38,13 +39,15 @@ _MAX_RADII = 200
 @click.option(
     "--budget",
     metavar="ALERTS",
-    help="Choose the radius, and the model's min_score, for so many alerts a day each.",
+    help="Choose the radius, and the model's min_score, for so many alerted records a day.",
 )
 @click.option(
     "--radii", metavar="A,B,C", help="The radii to try. [default: 20 around the config's]"
 )
 @click.option("--write", is_flag=True, help="Save --budget's choices and the scales in the config.")
-@click.option("--out", type=FILE, help="Also write the table to this file as JSON Lines.")
+@click.option(
+    "--out", type=FILE, help="Also write the table to a .csv, .xlsx, .parquet or JSON Lines file."
+)
 @report_option
 @order_option
 def tune(
@@ -59,6 +62,7 @@ def tune(
 ) -> None:
     """Show the alerts that each of many radii gives, and with labels each min_score."""
     began, per_day, listed = time.monotonic(), _per_day(budget), _radii(radii)
+    suffix = table_suffix(out)
     target = given.config_path or Path(USUAL_CONFIG)
     if not given.paths:
         raise ConfigError("name a FILE of history")
@@ -82,19 +86,19 @@ def tune(
             replay = Replay(given.files(config, labels.column), ordered, show)
             tuned = run_trials(config, replay, evaluator, listed, per_day)
         refuse_unusable(tuned.pipeline.counts, tuned.pipeline.first_reject)
-        notes = summary.notes if (summary := tuned.pipeline.summary().labels) else []
-        if not tuned.trials and not tuned.score_trials:
-            raise StreamdetError("; ".join(notes) or "no row could be used")
-        if out:
+        is_chosen = any(t.chosen for t in tuned.trials) or any(t.chosen for t in tuned.score_trials)
+        if not (tuned.trials or tuned.score_trials) or (
+            write and per_day is not None and not is_chosen
+        ):
+            raise StreamdetError("; ".join(tuned.notes) or "no row could be used")
+        if out and suffix:
+            files[out].write(encode_table(tuned.table(), suffix))
+        elif out:
             files[out].write(
                 msgspec.json.Encoder().encode_lines([*tuned.trials, *tuned.score_trials])
             )
         if report:
-            files[report].write(
-                tune_report(
-                    given.paths, tuned.pipeline.counts, tuned.trials, tuned.score_trials
-                ).encode()
-            )
+            files[report].write(tune_report(given.paths, tuned).encode())
         if write:
             text, choice = _with_choice(text, tuned)
             files[target].write(text.encode())
@@ -103,7 +107,7 @@ def tune(
     if evaluator.labelled:
         click.echo(LIMIT_NOTE)
     _sum_up(tuned, evaluator.days, began)
-    for note in notes:
+    for note in tuned.notes:
         tell(note)
     if write:
         tell(f"Wrote {choice} to {target}.")

@@ -1,5 +1,6 @@
 """The events that the pipeline raises. They encode to strict JSON."""
 
+import os
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -179,6 +180,11 @@ def alert_in(event: Alert | Suppressed) -> Alert:
 
 def place_of(source: Position) -> str:
     return " ".join(str(part) for pair in source.items() for part in pair).removeprefix("file ")
+
+
+def short_place(source: Position) -> str:
+    """Spell a record's source without its folders, for a file that may be passed on."""
+    return place_of({k: os.path.basename(str(v)) if k == "file" else v for k, v in source.items()})
 
 
 def rejects_of(batch: Batch) -> list[Reject]:

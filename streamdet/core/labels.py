@@ -20,6 +20,7 @@ class Labels(NamedTuple):
     verdicts: Ints  # places in `VERDICTS`
     times: Ints | None = None  # when each became known; None stands for now
     rejects: Sequence[Reject] = ()
+    keys: Ints | None = None  # in place of the ids' hashes, where a masked id has been resolved
 
     def take(self, rows: Ints) -> Labels:
         times = None if self.times is None else self.times[rows]

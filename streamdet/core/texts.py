@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from streamdet.core.arrays import Bytes, Int32s
 
-FORMULA = "^ *[-=+@\t\r\n\uff1d\uff0b\uff0d\uff20]"
+_FORMULA = "^ *[-=+@\t\r\n\uff1d\uff0b\uff0d\uff20]"
 
 
 def text_buffers(texts: pa.Array) -> tuple[Bytes, Int32s]:
@@ -21,4 +21,5 @@ def text_buffers(texts: pa.Array) -> tuple[Bytes, Int32s]:
 
 def as_cells(texts: pa.Array) -> pa.Array:
     """Put an apostrophe before each text that a spreadsheet would take for a formula."""
-    return pc.replace_substring_regex(texts, FORMULA, r"'\0")
+    is_number = pc.match_substring_regex(texts, r"^-[0-9]+(\.[0-9]+)?$")
+    return pc.if_else(is_number, texts, pc.replace_substring_regex(texts, _FORMULA, r"'\0"))

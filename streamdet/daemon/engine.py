@@ -6,21 +6,35 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamdet.alerts.subjects import alerted_batches, subjects_in
 from streamdet.config.schema import Config
-from streamdet.core.events import DeadLetter, Drift, Emitted, ModelFitted, event_type, rejects_of
+from streamdet.core.events import (
+    Alert,
+    DeadLetter,
+    Drift,
+    Emitted,
+    ModelFitted,
+    Suppressed,
+    alert_in,
+    event_type,
+    rejects_of,
+)
 from streamdet.core.labels import Labels
 from streamdet.core.masking import mask_unparsed
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.inputs import history_batches
 from streamdet.daemon.jobs import JobRunner
 from streamdet.pipeline.counts import Totals
+from streamdet.pipeline.learning import Learning
 from streamdet.pipeline.stats import GroupStats, stats_of
 from streamdet.pipeline.step import LAST_WINDOW, Step, log_notices
 from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.sources.live import Polled
+from streamdet.state.alert_queue import AlertQueue, Queued
 from streamdet.state.checkpoint import Checkpoint
+from streamdet.state.queue_upgrade import queue_old_alerts
 from streamdet.storage.database import Database
-from streamdet.storage.journal import Journal, entries_of
+from streamdet.storage.journal import Entry, Journal, entries_of
 lazy from streamdet.pipeline.learning_stats import learning_stats
 
 ALWAYS_EMITTED = ("alert", LAST_WINDOW, "drift", "model")  # the metrics need these
@@ -31,7 +45,7 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    """Owns one state folder's pipeline, checkpoint, journal and jobs.
+    """Owns one state folder's pipeline, checkpoint, journal, queue of alerts and jobs.
 
     Other threads may read `counts`, `stats`, `learning`, `spanning_entities` and `committed_at`.
     """
@@ -48,6 +62,10 @@ class Engine:
         self.pipeline, restored = self._checkpoint.restore(
             {*ALWAYS_EMITTED, *self._journalled}, scope
         )
+        self.secret = self._checkpoint.secret
+        self._queue = AlertQueue(database, config, self.secret)
+        with database.transaction():
+            queue_old_alerts(database, config, self.secret)
         self._uncommitted = Step()
         if restored.events or restored.held or restored.records:
             self._uncommitted = replace(restored, jobs=[], notices=[])
@@ -57,6 +75,10 @@ class Engine:
     def has_outcomes(self) -> bool:
         """Whether there is something to commit, even without new records."""
         return self.jobs.has_outcomes or bool(self._uncommitted.groups)
+
+    @property
+    def _learning(self) -> Learning | None:
+        return next((scope.learning for scope in self.pipeline.scopes.values()), None)
 
     def prime(self) -> None:
         """Load `state.prime` into a new folder, in one transaction so that a crash leaves none."""
@@ -103,15 +125,19 @@ class Engine:
         for job, outcome in self.jobs.collect():
             step.extend(pipeline.complete(job, outcome))
         wanted = [each for each in step.events if event_type(each.event) in self._journalled]
+        now = None if fields.time else self._clock.now()
+        entries = entries_of(wanted, fields.entity, now)
+        queued = list(self._queued(step, wanted, entries))
         with self.database.transaction():
+            self._queue.add(queued, self._verdicts(queued))
             self._checkpoint.save(pipeline, step)
             self.database.save("position", polled.positions)
             self.database.save("label_position", label_positions)
             if wanted:
-                now = None if fields.time else self._clock.now()
-                self._journal.append(entries_of(wanted, fields.entity, now))
-                retained = self.journal_end - self.config.state.retain_events
-                self._journal.drop_through(min(delivered, retained))
+                self._journal.append(entries)
+                self._drop_through(
+                    min(delivered, self.journal_end - self.config.state.retain_events)
+                )
         self.journal_end += len(wanted)
         self._after_commit(step)
         return step
@@ -119,6 +145,37 @@ class Engine:
     def close(self) -> None:
         """Stop the jobs. Unfinished ones are in the checkpoint, and are done after a restart."""
         self.jobs.close()
+
+    def _queued(self, step: Step, events: list[Emitted], entries: list[Entry]) -> Iterator[Queued]:
+        subjects = {
+            id(alert): subject
+            for each, batch in alerted_batches(step.flagged)
+            for alert, subject in zip(
+                each.alerts, subjects_in(self.config, batch, self.secret), strict=True
+            )
+        }
+        numbered = enumerate(zip(events, entries, strict=True), self.journal_end + 1)
+        for number, ((_, _, event, _), entry) in numbered:
+            if isinstance(event, Alert | Suppressed):
+                subject = subjects[id(alert_in(event))]
+                time = entry.stream_time if subject.time is None else subject.time
+                yield Queued(number, event, subject, time)
+
+    def _verdicts(self, queued: list[Queued]) -> dict[int, int]:
+        """By sequence, those that are not yet saved, and those of the new alerts' records."""
+        if not (learning := self._learning):
+            return {}
+        book = learning.book
+        sequences = [*map(int, book.changes.standing), *(q.subject.sequence for q in queued)]
+        return {each: book.standing[each].verdict for each in sequences if each in book.standing}
+
+    def _drop_through(self, number: int) -> None:
+        if number > 0:
+            ledger = self._learning.ledger if self._learning else None
+            can_label = ledger and ledger.floor < ledger.end
+            floor = ledger.at("sequences", ledger.floor) if ledger and can_label else None
+            self._queue.drop(number, floor)
+            self._journal.drop_through(number)
 
     def _after_commit(self, step: Step) -> None:
         self.jobs.submit(step.jobs)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.core.masking import mask_cards
 from streamdet.daemon.clock import Clock
 from streamdet.daemon.engine import ALWAYS_EMITTED
 from streamdet.daemon.http.server import serving
@@ -91,7 +92,8 @@ def _reload(partitions: Partitions, reread: Callable[[], Config], status: Status
             raise ConfigError("a change to the fields that are read needs a restart")
         partitions.reload(config)
     except (StreamdetError, OSError) as error:
-        status.note_failed_reload()
+        status.note_reload(mask_cards(str(error)))
         log.error("kept the old config: %s", error)
     else:
+        status.note_reload(None)
         log.info("reloaded the config")

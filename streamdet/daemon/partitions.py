@@ -124,6 +124,16 @@ class Partitions:
         runs = (partition.engine.pipeline.rejects_in_a_row for partition in fed)
         self.rejects_in_a_row = min(runs, default=self.rejects_in_a_row)
 
+    def label(self, by_scope: Mapping[str, Labels]) -> int:
+        """Commit each folder's labels, and return how many matched a record."""
+        matched = 0
+        for partition in self:
+            if labels := by_scope.get(partition.engine.scope):
+                before = sum(each.counts.matched for each in partition.engine.learning)
+                partition.commit(Polled(None, {}), (labels, {}))
+                matched += sum(each.counts.matched for each in partition.engine.learning) - before
+        return matched
+
     def reload(self, config: Config) -> None:
         """Restore every engine with a new config, as a restart would. A failure changes nothing."""
         with ExitStack() as failed:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from prometheus_client import Histogram
 
+from streamdet.core.batch import Batch
 from streamdet.daemon.partitions import Partitions
 from streamdet.pipeline.counts import Totals
 from streamdet.pipeline.stats import GroupStats, stage_of
@@ -19,6 +20,7 @@ lazy from streamdet.pipeline.learning_stats import LearningStats, notes_on
 _STUCK_SECONDS = 60
 _REJECTS_IN_A_ROW = 10
 _NOTICE_SECONDS = 10
+_RECENT_ROWS = 1000
 
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,20 @@ class SinkStatus(NamedTuple):
         return "failing" if self.failing else "refusing every event" if self.refusing else None
 
 
+class RecentRejects(NamedTuple):
+    """Among about the last `_RECENT_ROWS` rows; earlier ones fade out."""
+
+    read: int
+    rejected: float
+    reason: str  # of the latest
+
+    def after(self, batch: Batch) -> RecentRejects:
+        faults, rows = batch.faults, len(batch) + len(batch.rejected)
+        kept = min(self.read, max(_RECENT_ROWS - rows, 0))
+        rejected = self.rejected * kept / max(self.read, 1) + len(faults)
+        return RecentRejects(kept + rows, rejected, faults[-1].reason if faults else self.reason)
+
+
 class Status:
     """Owns what the probes, the metrics and the live page read, as of the last commit."""
 
@@ -54,7 +70,9 @@ class Status:
             buckets=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
             registry=None,
         )
-        self._deaths: list[str] = []
+        self.deaths: list[str] = []
+        self.reload_fault: str | None = None
+        self.recent_rejects = RecentRejects(0, 0, "")
         self._heard: float | None = None
         self._noticed: dict[str, float] = {}
         self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
@@ -71,6 +89,11 @@ class Status:
     def seconds_since_commit(self) -> float:
         now = self._clock.now()
         return now - max((each.engine.committed_at for each in self.partitions), default=now)
+
+    @property
+    def silent_seconds(self) -> float | None:
+        """Since the loop last showed that it is alive, or None while the daemon starts."""
+        return None if self._heard is None else self._clock.monotonic() - self._heard
 
     @property
     def stage(self) -> str:
@@ -119,7 +142,12 @@ class Status:
         self._heard = self._clock.monotonic()
         while not self._questions.empty():
             question, answer = self._questions.get()
-            answer.set_result(question())
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(question())
+                except BaseException as error:  # it ends the daemon, and must end the wait too
+                    answer.set_exception(error)
+                    raise
 
     def ask[Answer](self, question: Callable[[], Answer]) -> Future[Answer]:
         """Have the loop call `question` between commits, while the pipelines stand still."""
@@ -131,6 +159,7 @@ class Status:
         if (batch := polled.batch) is None:
             return
         self.latency.observe(seconds)
+        self.recent_rejects = self.recent_rejects.after(batch)
         if (faults := batch.faults) and self._may_notice("reject"):
             row = faults[0]
             place = batch.origins[row.origin].record_id(row.position)
@@ -144,21 +173,21 @@ class Status:
     def watch(self, source: Health) -> None:
         self.source = source
 
-    def note_failed_reload(self) -> None:
-        self.failed_reloads += 1
+    def note_reload(self, fault: str | None) -> None:
+        self.failed_reloads, self.reload_fault = self.failed_reloads + bool(fault), fault
 
     def note_death(self, death: threading.ExceptHookArgs) -> None:
         """Log a thread that an exception has ended; a `threading.excepthook`."""
         name = death.thread.name if death.thread else ""
         log.error("the thread %r has died: %r", name, death.exc_value)
         if name.startswith("streamdet"):  # a library's are replaced when it connects again
-            self._deaths.append(f"the thread {name!r} has died")
+            self.deaths.append(f"the thread {name!r} has died")
 
     def faults(self) -> list[str]:
         """The reasons for /healthz to fail, which a restart would mend."""
-        if self._heard is not None and self._clock.monotonic() - self._heard > _STUCK_SECONDS:
-            return [f"the main loop has been stuck for over {_STUCK_SECONDS} s", *self._deaths]
-        return list(self._deaths)
+        if (self.silent_seconds or 0) > _STUCK_SECONDS:
+            return [f"the main loop has been stuck for over {_STUCK_SECONDS} s", *self.deaths]
+        return list(self.deaths)
 
     def problems(self) -> list[str]:
         """The reasons for /readyz to fail: why records are not becoming delivered alerts."""

@@ -29,7 +29,7 @@ class RunLog:
             for each in given:
                 listed[each.detector].append(each)
         for group, records in step.records:
-            self._places.append(_places(self._window.scope_of(group), records.batch.sequence()))
+            self._places.append(places_of(self._window.scope_of(group), records.batch.sequence()))
             yield records
 
     @cached_property
@@ -53,9 +53,11 @@ class RunLog:
     def _by_row(self, parts: list[Scores]) -> Floats:
         scores = np.full(len(self.order), np.nan)
         for scope, _, sequences, values in parts:
-            scores[self.order[self._sorted_places.searchsorted(_places(scope, sequences))]] = values
+            scores[self.order[self._sorted_places.searchsorted(places_of(scope, sequences))]] = (
+                values
+            )
         return scores
 
 
-def _places(scope: str, sequences: Ints) -> Ints:
+def places_of(scope: str, sequences: Ints) -> Ints:
     return (int(scope or 0) << _SEQUENCE_BITS) + sequences

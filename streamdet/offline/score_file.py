@@ -3,13 +3,11 @@
 from pathlib import Path
 
 import pyarrow as pa
-lazy import pyarrow.csv
-lazy import pyarrow.parquet
 
 from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError
-from streamdet.core.texts import as_cells
 from streamdet.offline.run_log import RunLog
+from streamdet.offline.table_files import SUFFIXES, encode_table
 lazy from streamdet.pipeline.step import Step
 
 _SCORED_BY = ("distance", "model")
@@ -21,8 +19,8 @@ class ScoreFile:
 
     def __init__(self, config: Config, path: Path) -> None:
         self._config, self._log, self._suffix = config, RunLog(config), path.suffix.lower()
-        if self._suffix not in (".parquet", ".csv"):
-            raise ConfigError("--scores writes a file that ends in .parquet or .csv")
+        if self._suffix not in SUFFIXES:
+            raise ConfigError("--scores writes a file that ends in .parquet, .csv or .xlsx")
         self._features = [
             f"feature_{name}" if name in _OWN_COLUMNS else name for name in config.features
         ]
@@ -49,18 +47,11 @@ class ScoreFile:
                 pa.record_batch(columns, names=self._schema.names).cast(self._schema)
             )
 
-    def contents(self) -> pa.Buffer:
+    def contents(self) -> bytes:
         table = pa.Table.from_batches(self._parts, self._schema)
         for name in _SCORED_BY:
             table = table.append_column(
                 f"{name}_score", pa.array(self._log.scores(name), from_pandas=True)
             )
         table = table.append_column("alert", pa.array(self._log.alerted())).take(self._log.order)
-        sink = pa.BufferOutputStream()
-        if self._suffix == ".csv":
-            pyarrow.csv.write_csv(
-                table.set_column(0, "record_id", as_cells(table["record_id"])), sink
-            )
-        else:
-            pyarrow.parquet.write_table(table, sink)
-        return sink.getvalue()
+        return encode_table(table, self._suffix)

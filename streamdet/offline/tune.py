@@ -5,9 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import msgspec
+import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
+from streamdet.core.arrays import Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.offline.evaluation.evaluator import Evaluator
@@ -23,6 +27,8 @@ from streamdet.offline.tuning import (
 )
 from streamdet.pipeline.pipeline import Pipeline
 
+_NONE = np.empty(0, np.int64)
+_DISTANCE_SHARES = (0.1, 0.25, 0.5, 0.75)  # never none, since it finds what is new
 _OPENING_WARMUPS = 5  # with groups, so that the largest is likely to have had its own
 
 
@@ -30,7 +36,13 @@ class Tuned(NamedTuple):
     trials: list[Trial]
     score_trials: list[ScoreTrial]  # none unless the model has been fitted
     other_alerts: dict[str, int]  # by detector; they do not depend on the radius
+    notes: list[str]  # on what kept the model silent, or the budget from being met
     pipeline: Pipeline
+
+    def table(self) -> pa.Table:
+        rows = msgspec.to_builtins([*self.trials, *self.score_trials])
+        names = dict.fromkeys(name for row in rows for name in row)
+        return pa.table({name: [row.get(name) for row in rows] for name in names})
 
     @property
     def scales(self) -> dict[str, float]:
@@ -68,18 +80,58 @@ def tune(
         for step in replay.steps(pipeline, batches, logging.WARNING, evaluator.known):
             for each in (evaluator, tuning, score_tuning):
                 each.add(step)
-    tuned = Tuned([], [], tuning.other_alerts(), pipeline)
     if pipeline.counts.accepted:
         evaluator.known.check_found(evaluator.frauds)
+    fixed, labels = tuning.other_records(), pipeline.summary().labels
+    others = np.unique(np.concatenate([_NONE, *fixed.values()]))
+    notes = list(labels.notes) if labels else []
+    tuned = Tuned([], [], {name: len(each) for name, each in fixed.items()}, notes, pipeline)
+    by_radius = tuning if distance and radius_range else None
+    by_score = score_tuning if model and labels and labels.fits else None
+    radius = least = None
+    if budget is not None and (by_radius or by_score):
+        if not evaluator.days:
+            raise ConfigError("--budget needs records whose times span a while")
+        if len(others) <= (most := budget * evaluator.days):
+            radius, least = _choose(by_radius, by_score, smallest, most, others)
+        else:
+            names = " and ".join(f"[{name}]" for name in fixed)
+            notes.append(
+                f"no choice keeps to the budget, as {len(others) / evaluator.days:,.1f} records a "
+                f"day alert by {names} alone; raise the budget, or make that stricter"
+            )
+    by_model = by_score.records(least or model.min_score) if by_score and model else _NONE
+    by_distance = _NONE
     if distance and radius_range:
-        chosen = None if budget is None else tuning.within(budget, smallest)
         # Left to themselves, groups learn a radius each.
         current = radius_range.current if distance.radius or len(pipeline.groups) == 1 else 0
-        tuned.trials.extend(tuning.trials(radii or tuning.spread(radius_range), current, chosen))
-    if model and (labels := pipeline.summary().labels) and labels.fits:
-        chosen = None if budget is None else score_tuning.within(budget)
-        tuned.score_trials.extend(score_tuning.trials(model.min_score, chosen))
+        tried = radii or tuning.spread(radius_range)
+        tuned.trials.extend(tuning.trials(tried, current, radius, np.append(others, by_model)))
+        by_distance = tuning.records(radius or radius_range.current)
+    if by_score and model:
+        trials = by_score.trials(model.min_score, least, np.append(others, by_distance))
+        tuned.score_trials.extend(trials)
     return tuned
+
+
+def _choose(
+    by_radius: Tuning | None,
+    by_score: ScoreTuning | None,
+    smallest: float,
+    most: float,
+    others: Ints,
+) -> tuple[float | None, float | None]:
+    """The radius and the `min_score`. Together they share the budget so as to catch the most."""
+    if not by_radius or not by_score:
+        radius = by_radius.within(most, smallest, others) if by_radius else None
+        return radius, by_score.within(most, others) if by_score else None
+    frauds, choices = np.append(by_radius.frauds, by_score.frauds), []
+    for share in _DISTANCE_SHARES:
+        radius = by_radius.within(len(others) + share * (most - len(others)), smallest, others)
+        alerted = np.union1d(others, by_radius.records(radius))
+        alerted = np.union1d(alerted, by_score.records(least := by_score.within(most, alerted)))
+        choices.append((np.isin(alerted, frauds).sum(), share, radius, least))
+    return max(choices)[2:]
 
 
 def _read_opening(

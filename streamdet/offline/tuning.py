@@ -6,7 +6,7 @@ far each flagged record's M-th nearest is, tells what any larger one would flag.
 
 import math
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -19,12 +19,12 @@ from streamdet.alerts.suppression import Suppressions, Suppressor
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import Batch
-from streamdet.core.errors import ConfigError
 from streamdet.detectors.distance import radius_flagging
 from streamdet.detectors.registry import MODEL
 from streamdet.distance.lattice import MAX_RADIUS
 from streamdet.features.keys import NO_SECRET
 from streamdet.offline.evaluation.evaluator import Evaluator, Score
+from streamdet.offline.run_log import places_of
 from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.step import Step
 
@@ -38,12 +38,14 @@ class Trial(Score, kw_only=True, tag="radius"):
     radius: float
     current: bool  # the config's, or the one that a replay would learn
     chosen: bool
+    all_per_day: float | None  # records that any detector alerts
 
 
 class ScoreTrial(Score, kw_only=True, tag="min_score"):
     min_score: float
     current: bool
     chosen: bool
+    all_per_day: float | None
 
 
 class RadiusRange(NamedTuple):
@@ -102,13 +104,25 @@ class Tuning:
             elif each.findings.detector != MODEL:
                 self._others.append(each.only(each.is_new))
 
-    def other_alerts(self) -> dict[str, int]:
-        counts = Counter[str]()
+    def other_records(self) -> dict[str, Ints]:
+        """By detector, the places of the records that alert whatever the radius."""
+        places = defaultdict[str, list[Ints]](list)
         for each, alerts in zip(
             self._others, _unsuppressed(self._config, self._others), strict=True
         ):
-            counts[each.findings.detector] += int(alerts.sum())
-        return counts
+            places[each.findings.detector].append(_places(self._config, [each])[alerts])
+        return {name: np.concatenate(parts) for name, parts in places.items()}
+
+    @property
+    def frauds(self) -> Ints:
+        return self._places[_labels(self._by_distance, self._evaluator)]
+
+    def records(self, radius: float) -> Ints:
+        return self._places[self._alerts(radius)]
+
+    @cached_property
+    def _places(self) -> Ints:
+        return _places(self._config, self._by_distance)
 
     def spread(self, radius_range: RadiusRange) -> list[float]:
         """Radii in even ratios, up to one that flags next to nothing."""
@@ -119,21 +133,24 @@ class Tuning:
         others = np.delete(radii, abs(np.log(radii / current)).argmin())
         return sorted({current, *(max(_rounded(radius, round), smallest) for radius in others)})
 
-    def within(self, per_day: float, smallest: float) -> float:
-        """The smallest radius of three digits that keeps to a budget."""
+    def within(self, most: float, smallest: float, others: Ints) -> float:
+        """The smallest radius of three digits at which, with `others`, at most so many alert."""
         reaches = np.minimum(np.sqrt(self._squares), MAX_RADIUS / 2)
         candidates = sorted(
             {smallest, *(_rounded(r, math.ceil) for r in np.unique(reaches).tolist())}
         )
-        return _least_within(candidates, self._alerts, per_day, self._evaluator)
+        return _least_within(candidates, self.records, most, others)
 
-    def trials(self, radii: Sequence[float], current: float, chosen: float | None) -> list[Trial]:
+    def trials(
+        self, radii: Sequence[float], current: float, chosen: float | None, others: Ints
+    ) -> list[Trial]:
         labels, trials = _labels(self._by_distance, self._evaluator), []
         for radius in sorted({*radii, *filter(None, [chosen])}):
             alerts = self._alerts(radius)
             score = self._evaluator.score(int(alerts.sum()), int(labels[alerts].sum()))
             flags = {"current": radius == current, "chosen": radius == chosen}
-            trials.append(Trial(*astuple(score), radius=radius, **flags))
+            rate = _per_day(self._places[alerts], others, self._evaluator)
+            trials.append(Trial(*astuple(score), radius=radius, all_per_day=rate, **flags))
         return trials
 
     def _alerts(self, radius: float) -> Bools:
@@ -158,18 +175,30 @@ class ScoreTuning:
     def _scores(self) -> Floats:
         return np.concatenate([np.empty(0), *(each.findings.scores for each in self._flagged)])
 
-    def within(self, per_day: float) -> float:
-        """The least `min_score` of four decimals that keeps to a budget."""
-        candidates = np.arange(round(MIN_SCORES[0] * 10**4), 10**4 + 1) / 10**4
-        return _least_within(candidates.tolist(), self._alerts, per_day, self._evaluator)
+    @property
+    def frauds(self) -> Ints:
+        return self._places[_labels(self._flagged, self._evaluator)]
 
-    def trials(self, current: float, chosen: float | None) -> list[ScoreTrial]:
+    def records(self, least: float) -> Ints:
+        return self._places[self._alerts(least)]
+
+    @cached_property
+    def _places(self) -> Ints:
+        return _places(self._config, self._flagged)
+
+    def within(self, most: float, others: Ints) -> float:
+        """The least `min_score` of four decimals at which, with `others`, at most so many alert."""
+        candidates = np.arange(round(MIN_SCORES[0] * 10**4), 10**4 + 1) / 10**4
+        return _least_within(candidates.tolist(), self.records, most, others)
+
+    def trials(self, current: float, chosen: float | None, others: Ints) -> list[ScoreTrial]:
         labels, trials = _labels(self._flagged, self._evaluator), []
         for least in sorted({*MIN_SCORES, current, *filter(None, [chosen])}):
             alerts = self._alerts(least)
             score = self._evaluator.score(int(alerts.sum()), int(labels[alerts].sum()))
             flags = {"current": least == current, "chosen": least == chosen}
-            trials.append(ScoreTrial(*astuple(score), min_score=least, **flags))
+            rate = _per_day(self._places[alerts], others, self._evaluator)
+            trials.append(ScoreTrial(*astuple(score), min_score=least, all_per_day=rate, **flags))
         return trials
 
     def _alerts(self, least: float) -> Bools:
@@ -177,14 +206,23 @@ class ScoreTuning:
 
 
 def _least_within(
-    candidates: list[float], alerts: Callable[[float], Bools], per_day: float, evaluator: Evaluator
+    candidates: list[float], records: Callable[[float], Ints], most: float, others: Ints
 ) -> float:
-    if not (days := evaluator.days):
-        raise ConfigError("--budget needs records whose times span a while")
-    fitting = bisect_left(
-        candidates, True, key=lambda each: bool(alerts(each).sum() <= per_day * days)
-    )
-    return candidates[min(fitting, len(candidates) - 1)]
+    def fits(candidate: float) -> bool:
+        return len(np.union1d(records(candidate), others)) <= most
+
+    return candidates[min(bisect_left(candidates, True, key=fits), len(candidates) - 1)]
+
+
+def _per_day(own: Ints, others: Ints, evaluator: Evaluator) -> float | None:
+    return evaluator.days and len(np.union1d(own, others)) / evaluator.days
+
+
+def _places(config: Config, flagged: Sequence[Flagged]) -> Ints:
+    """A number for each finding that stands for its record."""
+    scope = config.window.scope_of
+    places = (places_of(scope(each.group), each.records.batch.sequence()) for each in flagged)
+    return np.concatenate([np.empty(0, np.int64), *places])
 
 
 def _labels(flagged: Sequence[Flagged], evaluator: Evaluator) -> Bools:

@@ -112,10 +112,8 @@ class Learning:
         """Take in labels between records. Return the changes for each group's window."""
         changes = defaultdict[str, list[FraudChange]](list)
         self.book.counts.rejected += len(labels.rejects)
-        keys, verdicts = (
-            hash_texts(labels.ids, self._secret)[:, 0].tolist(),
-            labels.verdicts.tolist(),
-        )
+        words = hash_texts(labels.ids, self._secret)[:, 0] if labels.keys is None else labels.keys
+        keys, verdicts = words.tolist(), labels.verdicts.tolist()
         times = [None] * len(keys) if labels.times is None else labels.times.tolist()
         for label in zip(keys, verdicts, times, strict=True):
             if match := self.book.add(*label, now, cause.sequence):

@@ -20,11 +20,11 @@ from streamdet.storage.record_log import RecordLog
 
 
 class Checkpoint:
-    """Owns all of a state folder but its events and its source and sink positions."""
+    """Owns all of a state folder but its events, its queue, and its source and sink positions."""
 
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._config = database, config
-        self._secret = secret_of(database, config)
+        self.secret = secret_of(database, config)
         self._stores: dict[str, GroupStore] = {}
         self._scope = ScopeStore(database, config)
         self._ids = RecordLog(database, "ids")
@@ -37,7 +37,7 @@ class Checkpoint:
         `scope` is the folder's partition, if it has one.
         """
         database, config = self._database, self._config
-        pipeline = Pipeline(config, kinds, secret := self._secret)
+        pipeline = Pipeline(config, kinds, secret := self.secret)
         pages = self._ids.read(self._ids_saved - config.dedupe.last) if config.dedupe else ()
         saved = saved_groups(database)
         for name, each in saved.items():
@@ -76,5 +76,5 @@ class Checkpoint:
 
     def _store(self, name: str) -> GroupStore:
         if name not in self._stores:
-            self._stores[name] = GroupStore(self._database, self._config, name, self._secret)
+            self._stores[name] = GroupStore(self._database, self._config, name, self.secret)
         return self._stores[name]

@@ -16,9 +16,9 @@ from streamdet.core.errors import ConfigError
 from streamdet.core.records import Records
 from streamdet.features.spec import is_like_a_card
 from streamdet.pipeline.group import Group, GroupState, StoredGroup
-from streamdet.state.history_store import HistoryStore, as_json
+from streamdet.state.history_store import HistoryStore
 from streamdet.state.stored_records import from_pages, to_page
-from streamdet.storage.database import Database
+from streamdet.storage.database import Database, as_json
 from streamdet.storage.pages import DamagedState
 from streamdet.storage.record_log import RecordLog
 

@@ -1,12 +1,11 @@
 """Snapshots of entity history. The records since bring one up to date."""
 
-import msgspec
 import pyarrow as pa
 
 from streamdet.config.schema import Config
 from streamdet.features.history import History
 from streamdet.features.spec import FeaturePlan, Owner
-from streamdet.storage.database import Database
+from streamdet.storage.database import Database, as_json
 from streamdet.storage.record_log import RecordLog, clear_logs
 
 _MIN_SNAPSHOT_GAP = 100_000
@@ -43,7 +42,3 @@ class HistoryStore:
     def _log(self, owner: Owner) -> RecordLog:
         fields = [[field] if is_number else field for field, is_number in owner]
         return RecordLog(self._database, self._prefix + as_json(fields))
-
-
-def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

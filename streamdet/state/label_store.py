@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 import msgspec
 import numpy as np
@@ -63,8 +64,11 @@ class LabelStore:
             {name: self._records_after(name, last, secret) for name in groups},
         )
 
-    def standing(self) -> dict[int, Standing]:
-        stored = msgspec.convert(self._database.load("label"), dict[str, Standing])
+    def standing(self, among: range | None = None) -> dict[int, Standing]:
+        """By sequence: all, or those of some records."""
+        database = self._database
+        names = [name for name in database.names("label") if among is None or int(name) in among]
+        stored = msgspec.convert(database.load_some("label", names), dict[str, Standing])
         return {int(sequence): label for sequence, label in stored.items()}
 
     def model_for(self, sequence: int) -> Fitted | None:
@@ -76,7 +80,10 @@ class LabelStore:
         return number >= self._setting("model", ModelState).waiting_from.get(group, _NEVER)
 
     def row_of(self, sequence: int) -> pa.RecordBatch | None:
-        for _, page in self._rows.read():
+        # Rows and sequences count alike, unless a format 1 record is meant.
+        later = self._database.load_one("scope", "")["sequence"] - sequence
+        likely = np.array([self._setting("state", LedgerState).end - later])
+        for _, page in chain(self._rows.read(holding=likely), self._rows.read()):
             if len(rows := np.flatnonzero(page["sequence"].to_numpy() == sequence)):
                 return page.take(rows[:1])
         return None

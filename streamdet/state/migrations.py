@@ -91,7 +91,29 @@ def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
         stamp INTEGER NOT NULL, key TEXT, body BLOB NOT NULL, resolution INTEGER NOT NULL,
         checksum INTEGER NOT NULL
     );
-    CREATE INDEX set_aside_by_sink ON set_aside (sink, number)
+    CREATE INDEX set_aside_by_sink ON set_aside (sink, number);
+    DROP INDEX events_by_time;
+    CREATE TABLE alerts (
+        number INTEGER PRIMARY KEY, kind INTEGER NOT NULL, score REAL NOT NULL,
+        sequence INTEGER NOT NULL, record INTEGER NOT NULL, time INTEGER NOT NULL, grp TEXT,
+        entity INTEGER NOT NULL, shown_record INTEGER, shown_entity INTEGER
+    );
+    CREATE INDEX alerts_by_time ON alerts (kind, time, sequence);
+    CREATE INDEX alerts_by_score ON alerts (kind, score, time, sequence);
+    CREATE INDEX alerts_by_group_time ON alerts (grp, kind, time, sequence) WHERE grp NOT NULL;
+    CREATE INDEX alerts_by_group_score ON alerts (grp, kind, score, time, sequence)
+        WHERE grp NOT NULL;
+    CREATE INDEX alerts_by_sequence ON alerts (sequence);
+    CREATE INDEX alerts_by_record ON alerts (record);
+    CREATE INDEX alerts_by_entity ON alerts (entity, kind, time, sequence);
+    CREATE INDEX alerts_by_shown_record ON alerts (shown_record) WHERE shown_record NOT NULL;
+    CREATE INDEX alerts_by_shown_entity ON alerts (shown_entity) WHERE shown_entity NOT NULL;
+    CREATE TABLE alert_counts (
+        grp TEXT, level INTEGER, period INTEGER, kind INTEGER, count INTEGER NOT NULL,
+        PRIMARY KEY (grp, level, period, kind)
+    ) WITHOUT ROWID;
+    INSERT INTO settings SELECT 'journal', 'unqueued', 'true',
+        checksum('journal', 'unqueued', 'true') FROM events LIMIT 1
     """
     _execute(connection, script)
 

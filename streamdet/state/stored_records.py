@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from streamdet.alerts.masking import Masker
 from streamdet.config.schema import Config
-from streamdet.core.arrays import Floats, Int32s
+from streamdet.core.arrays import Floats, Int32s, Ints
 from streamdet.core.batch import Batch, Origin, Origins
 from streamdet.core.records import Records
 from streamdet.features.keys import key_column
@@ -70,20 +70,30 @@ def from_pages(
         if keys.null_count:  # the field had no key then, so its masked text must do
             keys = pc.coalesce(keys, key_column(columns[f"text:{field}"], secret))
         columns[f"key:{field}"] = keys
-    # Where stream time went back, the times before were lowered to it.
-    times = np.minimum.accumulate(page["stamp"].to_numpy()[::-1])[::-1].copy()
-    # Format 1 stored neither, so its records go by their times, and come before all later ones.
-    columns["sequence"] = pc.coalesce(
-        column("sequence", pa.int64()),
-        pa.array(times - 2**62 + listed[0][0] + np.arange(len(page))),
-    )
+    columns["sequence"] = with_sequences(page, listed[0][0])["sequence"]
     columns["clock"] = pc.coalesce(column("clock", pa.int64()), page["stamp"])
     values = np.empty((len(page), len(config.features)))
     for place, name in enumerate(config.features):
         values[:, place] = column(f"feature:{name}", pa.float64()).to_numpy(zero_copy_only=False)
     # They may have been stored by an older rule, or with masking off.
     batch = Masker(config, id_shapes).mask_stored(Batch(pa.record_batch(columns), origins))
-    return Records(listed[0][0], batch, times, values)
+    return Records(listed[0][0], batch, _stream_times(page), values)
+
+
+def with_sequences(page: pa.RecordBatch, first: int) -> pa.RecordBatch:
+    """Format 1 stored none, so its records go by their times, and come before all later ones."""
+    place = page.schema.get_field_index("sequence")
+    if place >= 0 and not page[place].null_count:
+        return page
+    made = pa.array(_stream_times(page) - 2**62 + first + np.arange(len(page)))
+    if place < 0:
+        return page.append_column("sequence", made)
+    return page.set_column(place, "sequence", pc.coalesce(page[place], made))
+
+
+def _stream_times(page: pa.RecordBatch) -> Ints:
+    """Where stream time went back, the times before were lowered to it."""
+    return np.minimum.accumulate(page["stamp"].to_numpy()[::-1])[::-1].copy()
 
 
 def _feature_columns(config: Config, values: Floats) -> dict[str, Floats]:

@@ -6,7 +6,7 @@ import logging
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,10 @@ def checksum(*values: object) -> int:
     for value in values:
         total = zlib.crc32(value if isinstance(value, bytes) else f"{value}\0".encode(), total)
     return total
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 class StateInUse(StreamdetError):
@@ -139,13 +143,18 @@ class Database:
         rows = self._settings("WHERE kind = ? AND name = ?", kind, name)
         return msgspec.json.decode(rows[0][1]) if rows else None
 
+    def load_some(self, kind: str, names: Iterable[str]) -> dict[str, Any]:
+        clause = "WHERE kind = ? AND name IN (SELECT value FROM json_each(?))"
+        rows = self._settings(clause, kind, as_json(list(names)))
+        return {name: msgspec.json.decode(value) for name, value in rows}
+
     def save(self, kind: str, values: Mapping[str, Any]) -> None:
         """Store JSON values by name. None deletes one."""
         for name, value in values.items():
             if value is None:
                 self.run("DELETE FROM settings WHERE kind = ? AND name = ?", kind, name)
             else:
-                row = kind, name, msgspec.json.encode(value).decode()
+                row = kind, name, as_json(value)
                 self.run(
                     "INSERT OR REPLACE INTO settings VALUES (?, ?, ?, ?)", *row, checksum(*row)
                 )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamdet.core.events import Alert, Emitted, event_type
-from streamdet.storage.database import Database, checksum
+from streamdet.storage.database import Database, as_json, checksum
 
 _COLUMNS = "type, stamp, key, body, resolution, checksum"
 
@@ -60,30 +60,30 @@ class Journal:
     def read(self, after: int, kinds: Collection[str], most: int) -> tuple[list[Entry], int]:
         """The wanted among the next `most` events, and the number of the last of those."""
         rows = self._select("WHERE number > ? ORDER BY number LIMIT ?", after, most)
-        wanted = [entry for entry in _intact(rows) if entry.type in kinds]
+        wanted = [entry for entry in _intact(rows).values() if entry.type in kinds]
         return wanted, rows[-1][0] if rows else after
 
     def containing(self, text: bytes) -> list[bytes]:
         """Return the alerts that contain `text`, suppressed or not."""
         clauses = "WHERE type IN ('alert', 'suppressed') AND instr(body, ?) ORDER BY number"
-        return [entry.body for entry in _intact(self._select(clauses, text))]
+        return [entry.body for entry in _intact(self._select(clauses, text)).values()]
 
-    def latest(self, text: str, most: int) -> list[Entry]:
-        """The newest alerts, suppressed or not, that have this text in any letter case."""
-        clauses = (
-            "NOT INDEXED WHERE type IN ('alert', 'suppressed') AND CAST(body AS TEXT) GLOB ? "
-            "ORDER BY number DESC LIMIT ?"
-        )
-        # SQLite knows the cases of ASCII alone.
-        cases = (f"[{c}{c.swapcase()}]" if c.isalpha() or c in "*?[" else c for c in text)
-        return _intact(self._select(clauses, f"*{''.join(cases)}*", most))
+    def alerts(self) -> dict[int, Entry]:
+        return _intact(self._select("WHERE type IN ('alert', 'suppressed') ORDER BY number"))
 
-    def alert_times(self, most: int) -> list[int]:
-        query = "SELECT stamp FROM events WHERE type = 'alert' ORDER BY stamp DESC LIMIT ?"
-        return [stream_time for (stream_time,) in self._database.run(query, most)]
+    def numbered(self, numbers: Sequence[int]) -> dict[int, Entry]:
+        clauses = "WHERE number IN (SELECT value FROM json_each(?))"
+        return _intact(self._select(clauses, as_json(numbers)))
 
     def drop_through(self, number: int) -> None:
-        self._database.run("DELETE FROM events WHERE number <= ?", number)
+        """Delete the events up to this one, but for alerts, which go when they leave the queue."""
+        if number > (dropped := self._database.load_one("journal", "dropped") or 0):
+            self._database.run(
+                "DELETE FROM events WHERE number > ? AND number <= ? "
+                "AND type NOT IN ('alert', 'suppressed')",
+                *(dropped, number),
+            )
+            self._database.save("journal", {"dropped": number})
 
     def _select(self, clauses: str, *values: Any) -> list[Any]:
         return self._database.run(f"SELECT number, {_COLUMNS} FROM events {clauses}", *values)
@@ -123,7 +123,7 @@ class SetAside:
             "WHERE sink = ? AND number >= ? AND number < ? ORDER BY number LIMIT 1",
             *(self._sink, numbers.start, numbers.stop),
         )
-        return (rows[0][0], _intact(rows)) if rows else None
+        return (rows[0][0], list(_intact(rows).values())) if rows else None
 
     def remove(self, number: int) -> None:
         self._database.run("DELETE FROM set_aside WHERE number = ?", number)
@@ -136,11 +136,11 @@ class SetAside:
         )
 
 
-def _intact(rows: list[Any]) -> list[Entry]:
-    entries = []
+def _intact(rows: list[Any]) -> dict[int, Entry]:
+    entries = {}
     for number, *values, stored in rows:
         if checksum(*values) == stored:
-            entries.append(Entry(*values))
+            entries[number] = Entry(*values)
         else:
             log.error("event %d is damaged in state.db, and is left out; check the disk", number)
     return entries

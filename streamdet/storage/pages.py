@@ -50,6 +50,15 @@ def read_page(path: Path, checksum: int) -> pa.RecordBatch:
         raise DamagedState(path) from None
 
 
+def map_page(path: Path) -> pa.RecordBatch:
+    """A page whose checksum is known to hold. Only what is used of it is read."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            return pa.ipc.open_file(file).get_batch(0)
+    except FileNotFoundError:
+        raise DamagedState(path) from None
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -1,17 +1,18 @@
 """Alerts over time, and tuning's curves. Places are percentages of the width and height."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streamdet.alerts.text import iso_time
-from streamdet.core.arrays import Floats, Ints
+from streamdet.alerts.text import iso_times
+from streamdet.core.arrays import Floats
 from streamdet.core.batch import DAY, SECOND
 from streamdet.offline.tuning import Trial
 from streamdet.web.ticks import Tick, round_ticks
 
 _MAX_BARS = 72
+_FIRST_MONDAY = 4 * DAY
 _STRAY_LULL = 366 * DAY
 _PERIODS = {
     "second": SECOND,
@@ -32,7 +33,9 @@ class Bar(NamedTuple):
     left: float
     width: float
     height: float
-    text: str
+    records: int
+    start: str
+    end: str
 
 
 class Rate(NamedTuple):
@@ -49,36 +52,43 @@ class Curves(NamedTuple):
     marks: dict[str, float]
 
 
-def alert_rate(stream_times: Ints, now: int | None = None) -> Rate | None:
-    """Up to `now`, or else the last alert. Alerts beyond a lull of a year are taken for strays."""
-    if not len(stream_times):
+def alert_rate(counts: Mapping[int, int], least: int = 0, now: int | None = None) -> Rate | None:
+    """`counts` are by time, which is rounded to the period `least`.
+
+    It runs up to `now`, or else the last alert. Those beyond a lull of a year are taken for strays.
+    """
+    if not counts:
         return None
-    stream_times = np.sort(stream_times)
-    stream_times = max(
-        np.split(stream_times, np.flatnonzero(np.diff(stream_times) > _STRAY_LULL) + 1), key=len
+    times = np.sort(np.fromiter(counts, np.int64))
+    runs = np.split(times, np.flatnonzero(np.diff(times) > _STRAY_LULL) + 1)
+    times = max(runs, key=lambda run: sum(map(counts.__getitem__, run.tolist())))
+    end = now if now and 0 < now - times[-1] < _STRAY_LULL else int(times[-1])
+    fitting = (
+        p for p in _PERIODS.items() if p[1] >= least and (end - times[0]) // p[1] < _MAX_BARS
     )
-    end = now if now and 0 < now - stream_times[-1] < _STRAY_LULL else int(stream_times[-1])
-    name, period = next(
-        (each for each in _PERIODS.items() if (end - stream_times[0]) // each[1] < _MAX_BARS),
-        ("century", _PERIODS["century"]),
-    )
-    first = min(int(stream_times[0]) // period, end // period - 11)
-    counts = np.bincount(
-        stream_times // period - first, minlength=end // period - first + 1
-    ).tolist()
-    width, length = 100 / len(counts), 10 if period >= DAY else 16 if period >= 60 * SECOND else 19
-    times = [iso_time((first + n) * period)[:length].replace("T", " ") for n in range(len(counts))]
+    name, period = next(fitting, ("century", _PERIODS["century"]))
+    weights = list(map(counts.__getitem__, times.tolist()))
+    origin = _FIRST_MONDAY if name == "week" else 0
+    times, end = times - origin, end - origin
+    first = min(int(times[0]) // period, end // period - 11)
+    heights = np.bincount(times // period - first, weights, end // period - first + 1)
+    width, most = 100 / len(heights), int(heights.max())
+    length = 10 if period >= DAY else 16 if period >= 60 * SECOND else 19
+    starts = [
+        time[:length] for time in iso_times((first + np.arange(len(heights) + 1)) * period + origin)
+    ]
     bars = [
         Bar(
             round(n * width, 2),
             round(width * 0.8, 2),
-            100 * count / max(counts),
-            f"{time}: {count:,}",
+            100 * count / most,
+            count,
+            *starts[n : n + 2],
         )
-        for n, (time, count) in enumerate(zip(times, counts, strict=True))
+        for n, count in enumerate(heights.astype(int).tolist())
         if count
     ]
-    return Rate(name, bars, max(counts), times[0], times[-1])
+    return Rate(name, bars, most, starts[0], starts[-2])
 
 
 def trade_off(trials: Sequence[Trial]) -> Curves | None:

@@ -4,7 +4,7 @@ Places are percentages of the width and height. The axes are linear near the mid
 logarithmic beyond, so that one huge outlier does not squeeze all else into a corner.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class Picture(NamedTuple):
     cells: dict[str, str]  # an SVG path for each colour
     totals: dict[str, int]
     marks: dict[str, list[tuple[float, float]]]
+    labels: dict[str, Sequence[str]]  # for each mark, what it stands for
 
 
 class _Axis:
@@ -66,6 +67,7 @@ def draw(
     radius: float,
     needed: int | None,
     marks: dict[str, Floats],
+    labels: Mapping[str, Sequence[str]] = frozendict(),
 ) -> Picture | None:
     """Points have a column for each of the one or two `measures`. Without M, cells are grey."""
     grid = CellGrid(radius, len(measures), _ROOM_FOR_CELLS)
@@ -120,6 +122,7 @@ def draw(
             )
             for kind, points in marks.items()
         },
+        {kind: labels.get(kind, [""] * len(marks[kind]))[-_MAX_MARKS:] for kind in marks},
     )
 
 

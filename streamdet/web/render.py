@@ -2,22 +2,25 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
-from pathlib import PurePath
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
 
 from streamdet.alerts.text import number
-from streamdet.core.events import Position, Suppressed, alert_in, place_of
+from streamdet.core.events import Suppressed, alert_in, short_place
+from streamdet.core.masking import mask_cards
+from streamdet.web.rows import detector_name, score_text
 
-
-def short_place(source: Position) -> str:
-    """Spell a record's source without its folders, since a page may be passed on."""
-    return place_of({k: PurePath(str(v)).name if k == "file" else v for k, v in source.items()})
-
-
+_PASSED = {
+    "distance": "It is not far from the rest",
+    "lof": "It was not listed as odd for its kind",
+    "rule": "It met no rule",
+    "model": "The model raised no alert",
+}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("streamdet.web"),
     autoescape=True,
@@ -29,22 +32,26 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {
     "number": number,
     "count": lambda value: f"{value:,}",
-    "score": lambda value: (
-        f"{value:.2f}" if value < 100 else f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
-    ),
+    "score": score_text,
     "time": lambda text: (text or "")[:19].replace("T", " "),
     "place": short_place,
+    "plainly": lambda text: re.sub(r"^no (\w+) alert", lambda m: _PASSED.get(m[1], m[0]), text),
+    "detector": detector_name,
+    # Where ids are not masked, one may be a card number, which must not get into an address.
+    "record_link": lambda text: (
+        f"record?{urlencode({'id': text})}" if mask_cards(text) == text else ""
+    ),
     "alert": alert_in,
     "held_back": lambda event: event.reason if isinstance(event, Suppressed) else "",
 }
 
 
-def page(name: str, **values: Any) -> str:
-    """`name`.html, with the style sheet and `name`.js inside it."""
-    style, script = _source("style.css"), _source(f"{name}.js")
+def page(name: str, script_name: str, **values: Any) -> str:
+    """`name`.html, with the style sheet and `script_name`.js inside it."""
+    style, script = _source("style.css"), _source(f"{script_name}.js")
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'"
     )
     template = _TEMPLATES.get_template(f"{name}.html")
     return template.render(policy=policy, style=Markup(style), script=Markup(script), **values)
@@ -61,5 +68,6 @@ def _source(name: str) -> str:
     return _TEMPLATES.loader.get_source(_TEMPLATES, name)[0]
 
 
+@cache
 def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

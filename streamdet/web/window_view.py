@@ -11,12 +11,15 @@ from streamdet.detectors.distance import DistanceDetector
 from streamdet.pipeline.group import Group
 from streamdet.web.picture import Measure, Picture, draw
 
+_MAX_OUTLIERS = 300
+
 
 class WindowView(NamedTuple):
     group: str
     measures: list[Measure]
     points: Floats
     outliers: Floats  # as of the last slide
+    outlier_ids: list[str]
     radius: float
     needed: int
 
@@ -30,24 +33,28 @@ class WindowView(NamedTuple):
         grid, start, end = detector.grid, window.range.start, window.range.end
         grid.move(start, end)
         outliers = grid.outliers() if fresh else np.array([n for n, _ in detector.state], np.int64)
+        outliers = outliers[outliers >= start][-_MAX_OUTLIERS:]
         scales = window.context.calibration.scales
         measures = list(map(Measure, group.config.coordinates, scales, strict=True))
         return cls(
             group.name,
             [measures[axis] for axis in axes],
             grid.visible_points().take(axes, axis=1),
-            grid.points_of(outliers[outliers >= start]).take(axes, axis=1),
+            grid.points_of(outliers).take(axes, axis=1),
+            window.context.ids(outliers),
             grid.radius,
             grid.threshold.at(end - start),
         )
 
     def draw(self, alerts: Sequence[Alert]) -> Picture | None:
         """Alerts are marked too, since they may not have joined the window yet, or have left it."""
-        alerted = [
-            [alert.features[each.name].value / each.scale for each in self.measures]
+        own = [
+            alert
             for alert in alerts
             if (alert.group or "") == self.group
             and all(each.name in alert.features for each in self.measures)
         ]
+        alerted = [[a.features[m.name].value / m.scale for m in self.measures] for a in own]
         marks = {"outlier": self.outliers, "alert": np.reshape(alerted, (-1, len(self.measures)))}
-        return draw([self.points], self.measures, self.radius, self.needed, marks)
+        labels = {"outlier": self.outlier_ids, "alert": [alert.record_id for alert in own]}
+        return draw([self.points], self.measures, self.radius, self.needed, marks, labels)

@@ -163,7 +163,10 @@ def test_cards_planted_in_every_column_appear_in_no_output(daemon, kind):
     sink = f'[[sink]]\ntype = "file"\npath = "out.jsonl"\nevents = {EVERY_EVENT}\n'
     daemon.configure(settings=settings, sinks=sink)
     daemon.start().until_read(3000).until(lambda: not daemon.metrics()["lof_waiting_slides"])
-    outputs = [daemon.get(path)[1].encode() for path in ("/parts", "/metrics", "/readyz")]
+    alert = json.loads(daemon.get("/api/alerts")[1])["alerts"][0]
+    views = [f"/record?id={alert['record_key']}", f"/entity?id={alert['entity_key']}"]
+    paths = ("/", "/parts", "/api/alerts?limit=1000", "/metrics", "/readyz", *views)
+    outputs = [daemon.get(path)[1].encode() for path in paths]
     daemon.until_read(3000).stop()
     (daemon.folder / "copy").write_text(text.getvalue())
     for arguments in [

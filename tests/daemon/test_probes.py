@@ -52,6 +52,6 @@ def test_a_glob_in_a_missing_folder_is_told_until_the_folder_comes(daemon):
     assert (checked.returncode, "looks in incoming" in checked.stderr) == (1, True)
     daemon.start().until(lambda: "source cannot be read" in daemon.get("/readyz")[1])
     assert "looks in incoming" in daemon.log()
-    assert "looks in incoming" in daemon.get("/parts")[1]
+    assert "looks in incoming" in daemon.get("/parts/health")[1]
     (daemon.folder / "incoming").mkdir()
     daemon.until_ready()

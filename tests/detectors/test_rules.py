@@ -149,7 +149,7 @@ def test_rules_alone_run_in_the_daemon_match_whole_cards_and_store_none(daemon):
     daemon.append("a.csv", f"{text}8,{iso(MARCH)},a,{OTHER_VISA},1\n9,{iso(MARCH)},b,{VISA},1\n")
     assert alerted(daemon.start().until_read(10).events()) == [3, 7, 9]
     assert daemon.metrics()["alerts_total:rule"] == 3
-    assert "stolen ************1111: card is" in daemon.get("/parts")[1]
+    assert "stolen ************1111: card is" in daemon.get("/")[1]
     told = command("explain", 6, "-c", "c.toml", cwd=daemon.folder).stdout.decode()
     assert '1111" is not met, as amount is 5; "to that card" is not met' in told
     assert daemon.stop() == 0

@@ -101,9 +101,11 @@ def test_tune_chooses_the_min_score_that_replay_then_keeps_to(run, tmp_path):
     assert result.returncode == 0, result.stderr
     trials = map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines())
     (chosen,) = (each for each in trials if each["type"] == "min_score" and each["chosen"])
-    assert 7.5 < chosen["per_day"] <= 8
+    assert 7.5 < chosen["all_per_day"] <= 8
     events = run("replay", "p.csv", "-c", "c.toml", *LATE).events
     assert sum(event["detector"] == "model" for event in events) == chosen["alerts"]
+    days = chosen["alerts"] / chosen["per_day"]
+    assert len({event["record_id"] for event in events}) == round(chosen["all_per_day"] * days)
 
 
 def test_an_id_stays_text_in_the_scores(run, tmp_path):
@@ -149,7 +151,7 @@ def test_init_finds_keys_and_numbers_but_no_id_label_or_count_of_time(run, tmp_p
             ["--label", "merchant", "--label-delay", "1d", "-c", "c.toml"],
             "among the model's inputs",
         ),
-        (["--scores", "s.xls"], ".parquet or .csv"),
+        (["--scores", "s.xls"], ".parquet, .csv or .xlsx"),
         (["--scores", "labels.csv", "--labels", "labels.csv"], "already in use"),
     ],
 )

@@ -41,5 +41,5 @@ def test_tune_counts_what_replay_then_gives(export, tmp_path, settings):
 
 def test_tune_without_a_config_writes_one(export, tmp_path):
     shown = export("tune", "p.csv", "--radii", "2.5", "--label", "fraud", "--write").stdout.decode()
-    assert re.search(r"radius +alerts +a day +precision +recall +amount limit", shown)
+    assert re.search(r"radius +alerts +a day +with others +precision +recall +amount limit", shown)
     assert load_config(tmp_path / "streamdet.toml").distance.radius == 2.5

@@ -22,7 +22,9 @@ def written(value):
         return "{" + ",".join(f"{written(k)}:{written(v)}" for k, v in dict(value).items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(written, value)) + "]"
-    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, Number):
+        return "0" if value == "-0" else value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def walk(value, path):

@@ -116,7 +116,7 @@ def test_an_alert_explains_itself():
         "time": "2026-03-01T00:01:40Z",
         "score": 2078.0,
         "amount": -4200.0,
-        "summary": "amount 4,200.00 is 100x the usual 42.00; 0 similar records of 100, 5 needed",
+        "summary": "amount -4,200.00 is 100x the usual 42.00; 0 similar records of 100, 5 needed",
         "record": {"card": "b"},
         "features": {"amount": {"value": 4200.0, "typical": 42.0, "share": 1.0}},
         "nearest": [{"record_id": str(number), "distance": 2078.0} for number in (99, 94, 89)],

@@ -68,12 +68,26 @@ def test_init_writes_a_config_that_reads_the_new_rows(cluster, daemon, shape, ro
     assert 96 in alerted(daemon.events())
 
 
-def test_init_says_what_to_do_about_decimals_in_base64(cluster, tmp_path):
+@pytest.mark.parametrize("shape", [enveloped, lambda op, row, time: row], ids=["envelope", "bare"])
+def test_init_says_what_to_do_about_decimals_in_base64(cluster, tmp_path, shape):
     def encoded(amount):
         return b64encode(round(amount * 100).to_bytes(4).lstrip(b"\0")).decode()
 
-    cluster.topic()[0].append(list(changes(enveloped, encoded)))
+    cluster.topic()[0].append(list(changes(shape, encoded)))
     assert "decimal.handling.mode" in init(cluster, tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        (b'{"op":"u","after":{"amount":1.5}}', "only updates"),
+        (b'{"op":"c","after":"{\\"amount\\":1.5}"}', "ExtractNewDocumentState"),
+        (b"\0\0\0\0\7avro", "schema_registry"),
+    ],
+)
+def test_init_names_the_cause_where_it_finds_no_rows(cluster, tmp_path, value, complaint):
+    cluster.topic()[0].append([value] * 5)
+    assert complaint in init(cluster, tmp_path).stderr
 
 
 def without_cards():

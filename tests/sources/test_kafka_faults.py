@@ -12,6 +12,7 @@ from support.product import alerted, command
 
 from streamdet.core.batch import InputSchema
 from streamdet.sources.kafka import fetcher, group, merge, partition, reader
+from streamdet.sources.kafka.history import TopicHistory
 from streamdet.sources.kafka.source import KafkaSource
 from streamdet.sources.spec import SourceConfig
 
@@ -157,11 +158,36 @@ def test_a_leader_from_the_past_is_not_taken_for_a_truncation(cluster, reading):
     reading.until_read("abcd")
 
 
-def test_a_topic_that_is_made_again_is_known_by_its_id(cluster, reading):
+@pytest.mark.parametrize(("new", "read"), [("abc", "c"), ("aXc", "aXc"), ("X", "X")])
+def test_a_topic_with_a_new_id_is_read_from_its_start_unless_it_is_a_mirror(
+    cluster, reading, new, read
+):
     write(cluster.topic()[0], "ab")
     reading.start().until_read("ab").close()
-    write(cluster.topic()[0], "Xbc")  # the last message that was read is the same
-    assert reading.start().until_read("abXbc").health.restarts == 1
+    write(cluster.topic()[0], new)
+    assert reading.start().until_read("ab" + read).health.restarts == (new == read)
+
+
+def test_a_broker_that_is_cut_off_and_names_itself_leader_is_not_believed(cluster, reading):
+    (log,) = cluster.topic()
+    write(log, "ab")
+    reading.start(client={"metadata_max_age_ms": 50}).until_read("ab")
+    cluster.cut_off(0)
+    log.elect(1)
+    write(log, "cd")
+    asked = reading.until_read("abcd").cluster.requests["Metadata"]
+    reading.until(lambda: cluster.requests["Metadata"] > asked + 4)
+    write(log, "e")
+    assert not reading.until_read("abcde").health.problems
+
+
+def test_a_replay_ends_at_a_tail_that_is_compacted_away(cluster, monkeypatch):
+    monkeypatch.setattr(partition, "_DRY_SECONDS", 0.3)
+    (log,) = cluster.topic()
+    write(log, "abc")
+    del log.batches[1:]
+    source = SourceConfig(bootstrap_servers=cluster.address, topic="payments")
+    assert list(map(len, TopicHistory(source, InputSchema((), ("id",)), None, None))) == [1]
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
@@ -212,11 +238,22 @@ def test_a_damaged_batch_is_told_and_stops_only_its_partition(cluster, reading, 
     write(logs[0], "acd")
     sound = logs[0].batches[1]
     logs[0].batches[1] = (*sound[:3], sound[3].replace(b'"c"', b'"X"'))
-    reading.start().until_problem("offset 1 is damaged, as its checksum is wrong")
+    alone = {"max_partition_fetch_bytes": 1}  # so that the last sound batch comes again by itself
+    reading.start(client=alone).until_problem("offset 1 is damaged, as its checksum is wrong")
     write(logs[1], "b")
     reading.until_read("ab")
     logs[0].batches[1] = sound
     reading.until_read("abcd")
+
+
+def test_a_hang_shows_without_a_break_when_requests_time_out(cluster, reading):
+    cluster.topic()
+    reading.start(client={"request_timeout_ms": 300}).until(lambda: not reading.source.is_behind)
+    cluster.nodes[0].awake.clear()
+    told = [reading.until_problem("does not answer").health.problems["kafka"]]
+    reading.until(lambda: told.append(reading.health.problems.get("kafka")) or len(told) > 20)
+    assert len(set(told)) == 1
+    cluster.nodes[0].awake.set()
 
 
 def test_an_unforeseen_exception_shows_and_connects_again(cluster, reading, monkeypatch):
@@ -259,6 +296,7 @@ def test_a_group_that_is_refused_is_told_once(cluster, reading, monkeypatch, cap
     [
         ("request_timeout = 1", "did you mean 'request_timeout_ms'"),
         ('request_timeout_ms = "1m"', "must be a whole number"),
+        ("request_timeout_ms = 50", "above fetch_max_wait_ms"),
         ('isolation_level = "read_uncommitted"', "cannot be set"),
     ],
 )

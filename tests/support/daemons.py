@@ -6,7 +6,10 @@ import subprocess
 import threading
 import urllib.error
 import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -101,6 +104,26 @@ class Daemon:
                 return reply.code, reply.read().decode()
         except OSError:
             return None, ""
+
+    def ask(self, path, body=None, **headers):
+        """The status, the headers and the text of an answer. With a body it is a POST."""
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            data = json.dumps(body) if isinstance(body, list | dict) else body
+            named = {name.replace("_", "-"): value for name, value in headers.items()}
+            connection.request("GET" if body is None else "POST", path, data, named)
+            reply = connection.getresponse()
+            return reply.status, reply.headers, reply.read().decode()
+
+    def alerts(self, **filters):
+        """All that the API gives, page by page."""
+        found, cursor = [], ""
+        while cursor is not None:
+            answer = json.loads(
+                self.ask(f"/api/alerts?{urlencode({**filters, 'cursor': cursor})}")[2]
+            )
+            found, cursor = found + answer["alerts"], answer["next"]
+        assert answer["total"] == len(found)
+        return found
 
     def metrics(self):
         """By name without the prefix, followed by any label's value."""

@@ -9,6 +9,7 @@ import uuid
 from bisect import bisect_right
 from collections import Counter
 from contextlib import suppress
+from copy import copy
 
 from kafka.protocol import consumer, metadata, producer
 from kafka.record import MemoryRecords
@@ -116,6 +117,12 @@ class Log:
         return (max(earlier, default=asked), later[0]) if later else (-1, -1)
 
 
+def frozen(log):
+    twin = copy(log)
+    twin.batches, twin.epochs = list(log.batches), list(log.epochs)
+    return twin
+
+
 class Node(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 100
 
@@ -168,7 +175,7 @@ def _built(kind, values):
 class ScriptedCluster(Broker):
     def __init__(self, nodes=2):
         self.changed = threading.Condition()
-        self.topics, self.ids, self.commits = {}, {}, {}
+        self.topics, self.ids, self.commits, self.stale = {}, {}, {}, {}
         self.delays = {}  # by a request's name, for its next reply
         self.requests = Counter()
         self.denied = set()  # "topic", "describe group" or "read group"
@@ -181,6 +188,10 @@ class ScriptedCluster(Broker):
             self.ids[name] = uuid.uuid4()
             self.topics[name] = [Log(n % len(self.nodes), self.changed) for n in range(partitions)]
         return self.topics[name]
+
+    def cut_off(self, node):
+        """From now on that node knows only the partitions as they are now."""
+        self.stale[node] = {name: list(map(frozen, logs)) for name, logs in self.topics.items()}
 
     def config(self, topic="payments"):
         return super().config(topic)
@@ -196,7 +207,7 @@ class ScriptedCluster(Broker):
         """The log if this node leads it, and else an error code."""
         if "topic" in self.denied:
             return None, TOPIC_DENIED
-        if number >= len(logs := self.topics.get(topic, [])):
+        if number >= len(logs := self.stale.get(node, self.topics).get(topic, [])):
             return None, UNKNOWN_TOPIC
         if epoch not in (-1, logs[number].epoch):
             return None, FENCED_EPOCH if epoch < logs[number].epoch else UNKNOWN_EPOCH
@@ -223,7 +234,7 @@ class ScriptedCluster(Broker):
                     "leader_id": log.leader,
                     "leader_epoch": log.epoch,
                 }
-                for number, log in enumerate(self.topics[name])
+                for number, log in enumerate(self.stale.get(node, self.topics)[name])
             ]
             return {"name": name, "topic_id": self.ids[name], "partitions": partitions}
 

@@ -1,9 +1,11 @@
-"""Who may see the live page, which shows users' data."""
+"""Who may use the live page and the API, which show users' data and take verdicts."""
 
 import base64
 import hmac
 from contextlib import suppress
 from urllib.parse import urlsplit
+
+from werkzeug.datastructures import Headers
 
 from streamdet.config.endpoints import is_loopback
 
@@ -14,6 +16,17 @@ def names_loopback(host_header: str) -> bool:
         return "@" not in host_header and is_loopback(urlsplit(f"//{host_header}").hostname or "")
     except ValueError:
         return False
+
+
+def is_same_origin(headers: Headers) -> bool:
+    """False for a request that a browser sends from another origin; programs name no origin."""
+    if site := headers.get("Sec-Fetch-Site"):  # it holds behind a proxy that changes Host
+        return site in ("same-origin", "none")
+    origin = headers.get("Origin")
+    return (
+        origin is None
+        or origin.partition("://")[2].lower() == headers.get("Host", "").lower() != ""
+    )
 
 
 def has_token(authorization: str, token: str) -> bool:

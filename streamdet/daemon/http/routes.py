@@ -1,26 +1,21 @@
-"""The daemon's HTTP routes: /metrics, /healthz, /readyz and the live page."""
-
-import threading
-from collections.abc import Callable
-from functools import cache
+"""The daemon's HTTP routes: /metrics, /healthz, /readyz, and those for review."""
 
 import msgspec
-from flask import Blueprint, Flask, Response, request
+from flask import Flask, Response, request
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from werkzeug.exceptions import HTTPException
 
 from streamdet.config.endpoints import is_loopback
 from streamdet.config.tables import Http
-from streamdet.daemon.http.access import has_token, names_loopback
 from streamdet.daemon.http.metrics import Metrics
+from streamdet.daemon.http.review_routes import review_routes
 from streamdet.daemon.status import Status
-lazy from streamdet.daemon.http.live_page import LivePage  # a daemon that nobody watches is spared
 
-PAGE_THREADS = 4
 _PRIVATE = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
 }
 
 
@@ -43,8 +38,16 @@ def create_app(settings: Http, status: Status, host: str) -> Flask:
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> Response:
-        hint = "; try /, /metrics, /healthz or /readyz" if error.code == 404 else ""
-        return _text(error.code or 500, error.name.lower() + hint)
+        code, text = error.code or 500, str(error.description)
+        if text == type(error).description:  # the framework's own
+            text = error.name.lower() + "; try /, /metrics, /healthz or /readyz" * (code == 404)
+        response = _text(code, text)
+        if request.path.startswith("/api/"):
+            body = msgspec.json.encode({"error": text})
+            response = Response(body, code, mimetype="application/json")
+        if code == 401:
+            response.headers["WWW-Authenticate"] = 'Basic realm="streamdet", charset="UTF-8"'
+        return response
 
     @app.after_request
     def keep_private(response: Response) -> Response:
@@ -52,42 +55,8 @@ def create_app(settings: Http, status: Status, host: str) -> Flask:
         return response
 
     if settings.page:
-        app.register_blueprint(_page_routes(settings.token, status, is_loopback(host)))
+        app.register_blueprint(review_routes(settings.token, status, is_loopback(host)))
     return app
-
-
-def _page_routes(token: str | None, status: Status, on_loopback: bool) -> Blueprint:
-    routes, page = Blueprint("page", __name__), cache(lambda: LivePage(status))
-    free_threads = threading.Semaphore(PAGE_THREADS)
-
-    @routes.before_request
-    def guard() -> Response | None:
-        if on_loopback and not names_loopback(request.headers.get("Host", "")):
-            return _text(403, "ask for this page as localhost or 127.0.0.1")
-        if token and not has_token(request.headers.get("Authorization", ""), token):
-            response = _text(401, "give http.token as the password, with any user name")
-            response.headers["WWW-Authenticate"] = 'Basic realm="streamdet", charset="UTF-8"'
-            return response
-        return None
-
-    def unless_busy(make: Callable[[], str | bytes], kind: str) -> Response:
-        if not free_threads.acquire(blocking=False):
-            return _text(503, "the page is busy; try again")
-        try:
-            return Response(make(), mimetype=kind)
-        finally:
-            free_threads.release()
-
-    @routes.get("/")
-    def whole() -> Response:
-        return unless_busy(page().html, "text/html")
-
-    @routes.get("/parts")
-    def parts() -> Response:
-        asked = request.args.to_dict()
-        return unless_busy(lambda: msgspec.json.encode(page().view(asked)), "application/json")
-
-    return routes
 
 
 def _probe(wrong: list[str], status: Status) -> Response:

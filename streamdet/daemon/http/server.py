@@ -13,7 +13,8 @@ from waitress.server import create_server
 from streamdet.config.endpoints import listen_address
 from streamdet.config.tables import Http
 from streamdet.core.errors import StreamdetError
-from streamdet.daemon.http.routes import PAGE_THREADS, create_app
+from streamdet.daemon.http.review_routes import THREADS
+from streamdet.daemon.http.routes import create_app
 from streamdet.daemon.open_files import http_connection_limit
 from streamdet.daemon.status import Status
 
@@ -46,7 +47,7 @@ def serving(settings: Http, status: Status) -> Iterator[None]:
         create_app(settings, status, address[0]),
         channels,
         sockets=[listener],
-        threads=PAGE_THREADS + 2,  # so that the probes always find one
+        threads=THREADS + 2,  # so that the probes always find one
         connection_limit=http_connection_limit(),
         channel_timeout=_IDLE_SECONDS,
         cleanup_interval=1,

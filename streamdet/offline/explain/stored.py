@@ -1,6 +1,6 @@
 """Explains a record that a daemon's state folder retains."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice, takewhile
 
@@ -25,11 +25,10 @@ from streamdet.offline.explain.explanation import (
     rows_with_id,
 )
 from streamdet.pipeline.group import GroupState
-from streamdet.pipeline.labels import Standing
 from streamdet.pipeline.mending import BLOCK
 from streamdet.pipeline.ranges import limits_of
 from streamdet.state.folders import open_folder, secret_of, state_folders
-from streamdet.state.group_store import FeatureSchema, records_of, saved_groups
+from streamdet.state.group_store import FeatureSchema, SavedGroup, records_of, saved_groups
 from streamdet.state.label_store import LabelStore
 from streamdet.state.stored_records import from_pages
 from streamdet.storage.database import Database
@@ -68,37 +67,49 @@ def _from_pages(config: Config, database: Database, record_id: str) -> Iterator[
         secret = secret_of(database, config)
     except StreamdetError, OSError:  # without the key, an id is found only as events show it
         secret = NO_SECRET
-    store = LabelStore(database, config)
-    labels = store.standing() if config.labels else {}
     for name, saved in saved_groups(database).items():
         if saved.schema != FeatureSchema.of(config, secret):
             raise ConfigError(
                 f"the state in {database.folder} was made with other features or groups"
             )
-        log = records_of(database, name)
-        for records in filter(None, (from_pages([page], config, secret) for page in log.read())):
+        pages = records_of(database, name).read()
+        for records in filter(None, (from_pages([page], config, secret) for page in pages)):
             for row in rows_with_id(config, records.batch, record_id, secret):
-                explanation = identify(config, records.batch, row, name)
-                add_events(explanation, _alerts_of(database, explanation.record_id))
-                _measure(
-                    config,
-                    log,
-                    saved.state,
-                    number := records.first + row,
-                    explanation,
-                    secret,
-                    labels,
-                )
-                sequence = int(records.batch.sequence()[row])
-                if label := labels.get(sequence):
-                    explanation.label = VERDICTS[label.verdict]
-                if config.model and store.is_waiting(name, number):
-                    explanation.reasons.append("the model will score it once its fit has ended")
-                elif config.model:
-                    scorer = Scorer(fitted) if (fitted := store.model_for(sequence)) else None
-                    record = records.between(number, number + 1)
-                    ask_model(config, scorer, record, store.row_of(sequence), explanation)
-                yield explanation
+                (shown,) = records.batch.ids_at(np.array([row]), config.fields.id)
+                number, events = records.first + row, _alerts_of(database, shown)
+                if explanation := explain_retained(config, database, secret, name, number, events):
+                    yield explanation
+
+
+def explain_retained(
+    config: Config,
+    database: Database,
+    secret: bytes,
+    group: str,
+    number: int,
+    events: Sequence[Alert | Suppressed],
+) -> Explanation | None:
+    """Explain a group's record by its number. Its own alerts are among `events`."""
+    log, store = records_of(database, group), LabelStore(database, config)
+    records = from_pages(log.read(number, holding=np.array([number])), config, secret)
+    if not records:
+        return None
+    record, saved = records.between(number, number + 1), database.load_one("group", group)
+    explanation, sequence = (
+        identify(config, record.batch, 0, group),
+        int(record.batch.sequence()[0]),
+    )
+    add_events(explanation, events)
+    state = msgspec.convert(saved, SavedGroup).state
+    _measure(config, log, state, number, explanation, secret, store)
+    if config.labels and (label := store.standing(range(sequence, sequence + 1)).get(sequence)):
+        explanation.label = VERDICTS[label.verdict]
+    if config.model and store.is_waiting(group, number):
+        explanation.reasons.append("the model will score it once its fit has ended")
+    elif config.model:
+        scorer = Scorer(fitted) if (fitted := store.model_for(sequence)) else None
+        ask_model(config, scorer, record, store.row_of(sequence), explanation)
+    return explanation
 
 
 def _measure(
@@ -108,7 +119,7 @@ def _measure(
     number: int,
     explanation: Explanation,
     secret: bytes,
-    labels: Mapping[int, Standing],
+    store: LabelStore,
 ) -> None:
     if not (window := state.window):
         explanation.reasons.append("it will be judged in full when the warm-up ends")
@@ -133,6 +144,9 @@ def _measure(
             return
         records = records.between(start, end)
         calibration = apply_config(config, calibration, records)
+        sequences = records.batch.sequence()
+        among = range(sequences.min(), sequences.max() + 1)
+        labels = store.standing(among) if config.labels else {}
         measure(
             config,
             RecordContext(records, number, state.warmup, calibration, labels),

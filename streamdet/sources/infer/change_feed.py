@@ -12,8 +12,8 @@ from streamdet.sources.infer.profile import Column
 
 # Created, or read in a snapshot. An update would count a payment again.
 _NEW_ROWS: tuple[str, ...] = ("c", "r")
-_BASE64 = r"^(?:[\w+/]{4})*(?:[\w+/]{2}==|[\w+/]{3}=)?$"
-_PLAINLY_AN_AMOUNT = 3
+_BASE64 = r"^(?:[\w+/]{4}){0,4}(?:[\w+/]{2}==|[\w+/]{3}=)?$"
+_FEW = 20  # values, as a column of words such as "card" and "cash" has
 
 
 class ChangeFeed(NamedTuple):
@@ -29,6 +29,11 @@ def find_change_feed(columns: Sequence[Column]) -> ChangeFeed | None:
         names = [name for name in by_name if name.startswith(top)]
         own = [name for name in names if name.startswith(f"{top}after.")]
         field, values, inside = f"{top}op", _NEW_ROWS, f"{top}after."
+        if not own and field in by_name and f"{top}after" in by_name:
+            raise ConfigError(
+                "this change feed has its rows as text, or none; for MongoDB, flatten them with "
+                "the transform ExtractNewDocumentState"
+            )
         if not own:
             own = [name for name in names if not name.startswith((f"{top}__", "schema."))]
             field, inside = f"{top}__op", top
@@ -36,6 +41,10 @@ def find_change_feed(columns: Sequence[Column]) -> ChangeFeed | None:
                 field, values = f"{top}__deleted", ("false",)
         if field in by_name and by_name[field].mostly("^(?:[crudtm]|true|false)$"):
             is_new = pc.is_in(by_name[field].texts, pa.array(values))
+            if not is_new.true_count:
+                raise ConfigError(
+                    "the first changes of this feed are no new rows, but only updates or deletes"
+                )
             times = [f"{top}source.ts_ms", f"{top}__source_ts_ms", f"{top}__ts_ms"]
             kept = [
                 Column(name, by_name[name].texts.filter(is_new), name.removeprefix(inside))
@@ -46,10 +55,11 @@ def find_change_feed(columns: Sequence[Column]) -> ChangeFeed | None:
 
 
 def refuse_encoded_amounts(columns: Sequence[Column]) -> None:
-    for column in columns:
-        is_amount = words.weight(column.words, words.AMOUNT) >= _PLAINLY_AN_AMOUNT
-        is_padded = pc.ends_with(column.values, "=").true_count
-        if is_amount and is_padded and column.numbers is None and column.mostly(_BASE64):
+    """Raise if the column that is named most like an amount holds base64, as Kafka Connect's do."""
+    fits = {column: words.weight(column.words, words.AMOUNT) for column in columns}
+    for column, fit in fits.items():
+        is_encoded = column.numbers is None and column.distinct > _FEW and column.mostly(_BASE64)
+        if fit == max(fits.values()) > 0 and is_encoded:
             raise ConfigError(
                 f"{quote(column.name)} holds decimals in base64, such as "
                 f"{quote(column.values[0].as_py())}; set the connector's decimal.handling.mode to "

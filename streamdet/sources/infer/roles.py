@@ -48,7 +48,7 @@ def find_roles(columns: Sequence[Column], given: Mapping[str, str | None], whole
     columns = [column for column in columns if column is not key]
     if feed := find_change_feed(columns):
         columns = feed.columns
-        refuse_encoded_amounts(() if given.get("amount") else columns)
+    refuse_encoded_amounts(columns if (feed or key) and not given.get("amount") else ())
     if garbled := next((column for column in columns if column.is_garbled), None):
         raise StreamdetError(
             f"the text in {quote(garbled.name)} is not UTF-8; name its encoding, as in "

@@ -17,6 +17,10 @@ def weight(words: Sequence[str], weights: Mapping[str, float]) -> float:
     return max([0, *found]) + min([0, *found]) + favoured / 2
 
 
+def is_code(words: Sequence[str]) -> bool:
+    return any(word in _CODES.split() for word in words)
+
+
 def _counts_inside(word: str, value: float) -> bool:
     """Whether a word also counts inside others, as "count" must not in "account"."""
     return word in ("card", "date") or len(word) >= _SHORTEST_PART + (value < 0)

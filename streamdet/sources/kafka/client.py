@@ -4,6 +4,7 @@ Its consumer is not used: that makes an object per message, and fails or waits a
 partition does. This file has all that is used of its network layer, which may change in a release.
 """
 
+import selectors
 import ssl
 import time
 from collections.abc import Generator
@@ -24,6 +25,7 @@ from kafka.net import (
 )
 from kafka.protocol.broker_version_data import BrokerVersionData
 
+from streamdet.core.errors import ConfigError
 from streamdet.core.kafka import Connection
 
 _DEFAULTS = {"fetch_max_wait_ms": 100, "fetch_max_bytes": 16 << 20}
@@ -106,7 +108,12 @@ class Client:
 
     def __init__(self, connection: Connection) -> None:
         self.settings = KafkaConsumer.DEFAULT_CONFIG | _DEFAULTS | connection.client_options()
-        self._loop = NetworkSelector(slow_task_threshold_secs=0)
+        largest = self.settings["fetch_max_bytes"] + self.settings["max_partition_fetch_bytes"]
+        self.settings["receive_message_max_bytes"] += largest
+        if self.settings["fetch_max_wait_ms"] >= self.settings["request_timeout_ms"]:
+            raise ConfigError("client.request_timeout_ms must be above fetch_max_wait_ms")
+        self._selector = selectors.DefaultSelector()
+        self._loop = NetworkSelector(selector=lambda: self._selector, slow_task_threshold_secs=0)
         self._connections: dict[tuple[Address, str], KafkaConnection] = {}
         self._answered, self._has_unsent = Future(), False
 
@@ -137,7 +144,10 @@ class Client:
     def close(self) -> None:
         for connection in self._connections.values():
             connection.close(KafkaConnectionError("closed"))
+        connecting: list[Any] = [key.fileobj for key in (self._selector.get_map() or {}).values()]
         self._loop.close()
+        for socket in connecting:
+            socket.close()
 
     def _wake(self, outcome: object) -> None:
         if not self._answered.is_done:
@@ -160,6 +170,8 @@ class Client:
         return connection
 
     async def _connect(self, connection: KafkaConnection, address: Address, until: float) -> None:
+        if connection.closed:
+            return
         settings, transport = self.settings, None
         kind = _TlsTransport if "SSL" in settings["security_protocol"] else _PlainTransport
         tls = settings if kind is _TlsTransport else {}

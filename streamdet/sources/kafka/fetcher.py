@@ -7,7 +7,12 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from kafka.errors import IncompatibleBrokerVersion, OffsetOutOfRangeError
+from kafka.errors import (
+    IncompatibleBrokerVersion,
+    KafkaTimeoutError,
+    OffsetOutOfRangeError,
+    RequestTimedOutError,
+)
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest
 
 from streamdet.sources.kafka.client import Address, Client, Request
@@ -18,6 +23,7 @@ from streamdet.sources.kafka.topic import describe_code
 _READ_COMMITTED, _CONSUMER = 1, -1
 _REST_SHARE, _MAX_REST_MS = 0.25, 20  # between fetches, of the time since the last message
 _SILENCE_SECONDS = 5  # after which a broker is said not to answer
+_SILENT = " does not answer"
 _GRACE_SECONDS = 2  # for a fault, since a healthy cluster moves leaders too
 
 
@@ -61,7 +67,7 @@ class Fetcher:
                 continue
             question = next((each.question for each in own if each.question), None)
             asking = [each for each in own if each.question == question and not each.unread]
-            has_backlog = any(each.number in behind for each in asking)
+            has_backlog = any(p.number in behind and p.dry_since == math.inf for p in asking)
             # A fetch that waits for idle partitions would hold up the next one for the others.
             may_wait = not has_backlog and len(asking) == len(own)
             waited_ms = (time.monotonic() - self._fetched_at[address]) * 1000
@@ -93,8 +99,12 @@ class Fetcher:
                     each.answer(-1, -1)
             elif request.fault or (not question and request.reply.error_code):
                 cause = request.fault or describe_code(request.reply.error_code)
+                is_late = isinstance(cause, KafkaTimeoutError | RequestTimedOutError) or (
+                    time.monotonic() - request.sent_at > _SILENCE_SECONDS
+                )
+                told = f"{request.address}{_SILENT if is_late else f': {cause}'}"
                 for each in partitions.values():
-                    each.fail(f"{request.address}: {cause}")
+                    each.fail(told, since=request.sent_at)
             else:
                 topics, is_first = (
                     request.reply.topics if question else request.reply.responses,
@@ -114,7 +124,7 @@ class Fetcher:
         problems = {}
         for each in partitions:
             if each.leader.address in silent and not each.is_finished:
-                problems[each.number] = f"{each.leader.address} does not answer"
+                problems[each.number] = f"{each.leader.address}{_SILENT}"
             elif each.fault and now - each.faulty_since > _GRACE_SECONDS and not each.is_finished:
                 problems[each.number] = each.fault
         return problems
@@ -190,4 +200,5 @@ def _take(partition: Partition, part: Any, asked: _Asked, is_first: bool) -> Non
         if part.records and not batches and is_first:
             partition.fail(f"the batch at offset {partition.fetch_offset} is cut short", pause=1)
         else:
-            partition.receive(batches, end, asked.request.sent_at)
+            had_room = is_first and not asked.request.reply.throttle_time_ms
+            partition.receive(batches, end, asked.request.sent_at, had_room)

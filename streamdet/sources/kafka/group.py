@@ -102,7 +102,7 @@ class Group:
         while not self._watch.leaders:
             yield
         request = FindCoordinatorRequest(key=self._source.group, max_version=3)
-        reply = yield from self._ask(self._watch.brokers[0], request)
+        reply = yield from self._ask(self._watch.last_answered, request)
         _check(reply.error_code)
         return Address(reply.host, reply.port)
 

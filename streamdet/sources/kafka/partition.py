@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.kafka.position import EARLIEST, LATEST, Position
 from streamdet.sources.kafka.record_batches import Messages, RecordBatches
-from streamdet.sources.kafka.topic import Leader
+from streamdet.sources.kafka.topic import STALE_SECONDS, Leader
 from streamdet.sources.live import Health
 from streamdet.sources.spec import SourceConfig
 
-_STALE_SECONDS = 30  # for which an older leader epoch than was read is taken for stale metadata
+_DRY_SECONDS = 10  # of empty replies, after which the rest of a log is taken to be compacted away
 _DAMAGE_SECONDS = 1  # between tries of a damaged batch
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,7 @@ class Partition:
         self.fault: str | None = None
         self.faulty_since = self.served_at = 0.0
         self.is_gone = False
+        self.dry_since = self._stale_since = math.inf  # replies short of the end bring nothing
         self._blocked_until: float | None = 0.0  # when metadata must be from, to try again
         self._end, self._end_as_of, self._stop = 0, -math.inf, sys.maxsize
         self._topic_id: str | None = None
@@ -69,6 +70,10 @@ class Partition:
         is_known = self.position.next >= 0 and not self.is_gone
         return max(0, min(self._end, self._stop) - self.position.next) if is_known else 0
 
+    @property
+    def _is_of_other_topic(self) -> bool:
+        return bool(self._topic_id) and self.position.topic_id not in (None, self._topic_id)
+
     def is_behind(self, moment: float) -> bool:
         """Whether it may have had more to read at that moment."""
         return not self.is_finished and (self.lag > 0 or self._end_as_of < moment)
@@ -82,19 +87,21 @@ class Partition:
             return
         self.leader, self._topic_id = leader, topic_id
         is_stale = 0 <= leader.epoch < self.position.epoch and topic_id == self.position.topic_id
-        has_waited = self.fault and time.monotonic() - self.faulty_since > _STALE_SECONDS
+        self._stale_since = min(self._stale_since, as_of) if is_stale else math.inf
         if not leader.address:
             self.fail("there is no leader")
-        elif topic_id and is_stale and not has_waited:
+        elif topic_id and is_stale and as_of - self._stale_since < STALE_SECONDS:
             self.fail("the broker names a leader from the past")
         else:
             self.attempt, self.unread, self._blocked_until = self.attempt + 1, None, None
             self._inquiry = self._locate()
             self.question = next(self._inquiry, None)
 
-    def fail(self, cause: str, *, is_out_of_range: bool = False, pause: float = 0) -> None:
+    def fail(
+        self, cause: str, *, is_out_of_range: bool = False, pause: float = 0, since: float = 0
+    ) -> None:
         now = time.monotonic()
-        self.faulty_since = self.faulty_since if self.fault else now
+        self.faulty_since = self.faulty_since if self.fault else since or now
         self.fault, self._blocked_until = cause, now + pause
         self.attempt, self.question, self.unread = self.attempt + 1, None, None
         self._is_out_of_range |= is_out_of_range
@@ -105,12 +112,20 @@ class Partition:
         except StopIteration:
             self.question = None
 
-    def receive(self, batches: RecordBatches, end: int, as_of: float) -> None:
+    def receive(self, batches: RecordBatches, end: int, as_of: float, had_room: bool) -> None:
+        """`had_room` says that the reply was not filled by other partitions, or throttled."""
         self._end, self._end_as_of = end, as_of
         if batches:
-            self.unread, self.served_at = batches, time.monotonic()
-        else:
-            self.fault = None
+            self.unread, self.served_at, self.dry_since = batches, time.monotonic(), math.inf
+            return
+        self.fault = None
+        if self._is_of_other_topic and end <= self.position.last:
+            self._start_again()
+        elif had_room and self.lag:
+            self.dry_since = min(self.dry_since, as_of)
+            if as_of - self.dry_since > _DRY_SECONDS:
+                self._end = self.position.next
+                self._stop = self._stop if self._until is None else self.position.next
 
     def unpack(self, enough_bytes: int) -> Messages | None:
         """The next of the messages that were fetched, which the position then passes."""
@@ -120,10 +135,11 @@ class Partition:
         if self._is_unverified and end > place.last:
             self._is_unverified = False
             again = messages.between(place.last, place.last + 1)
-            if len(again.offsets) and again.checksum(0) != place.checksum:
-                self._restart()
-                self.fail("the topic was re-created")
+            found = again.checksum(0) if len(again.offsets) else None  # it may be compacted away
+            if found != place.checksum and (found is not None or self._is_of_other_topic):
+                self._start_again()
                 return None
+            place = self.position = replace(place, topic_id=self._topic_id or place.topic_id)
         if (end := min(end, self._stop)) > place.next:
             messages = messages.between(place.next, end)
             last = None if place.checksum is None else (place.last, place.checksum)
@@ -135,14 +151,16 @@ class Partition:
         if damage:
             cause = f"the batch at offset {self.position.next} is damaged, as {damage}"
             self.fail(cause, pause=_DAMAGE_SECONDS)
-        else:
+        elif end > place.next:
             self.fault = None
         return messages if end > place.next and len(messages.offsets) else None
 
     def _locate(self) -> Inquiry[None]:
-        if self._topic_id and self.position.topic_id not in (None, self._topic_id):
+        if self._is_of_other_topic and (self.position.checksum is None or self._is_out_of_range):
             self._restart()
-        if self._topic_id:
+        elif self._is_of_other_topic:  # it may be a mirror, which the checksum will tell
+            self.position = replace(self.position, epochs=())
+        elif self._topic_id:
             self.position = replace(self.position, topic_id=self._topic_id)
         if self.leader.epoch >= 0 and self.position.epoch not in (-1, self.leader.epoch):
             yield from self._find_divergence()
@@ -193,6 +211,10 @@ class Partition:
         place = place.at(offset)
         self.position = place if place.epochs else place.with_epochs([(epoch, offset)])
 
+    def _start_again(self) -> None:
+        self._restart()
+        self.fail("the topic was made again")
+
     def _restart(self) -> None:
         log.warning(
             "partition %d of %r no longer holds what was read from it; reading it from its start",
@@ -203,7 +225,8 @@ class Partition:
 
     def _skip_gap(self, first: int) -> None:
         lost, topic = first - self.position.next, self._source.topic
-        gap = f"{lost:,} records of partition {self.number} of {topic!r} were deleted unread"
+        records = "1 record" if lost == 1 else f"{lost:,} records"
+        gap = f"partition {self.number} of {topic!r} has lost {records} unread"
         if self._source.on_gap == "stop":
             raise StreamdetError(f'{gap}; set source.on_gap = "continue" to go on without them')
         log.error("%s; going on from offset %d", gap, first)

@@ -1,0 +1,202 @@
+"""Finds and counts one state folder's alerts, in a time that does not grow with their number."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamdet.alerts.subjects import Subject
+from streamdet.core.events import Alert, Suppressed
+from streamdet.detectors.registry import detector_names
+from streamdet.state.alert_queue import ALL_GROUPS, PERIODS, STATES, SUPPRESSED, Kind
+from streamdet.storage.database import Database, as_json
+from streamdet.storage.journal import Journal
+
+EARLIEST, LATEST = -(2**62), 2**62
+_MAX_NEW = 1000
+
+type Place = tuple[float | int, ...]  # of an alert in an order: its values of `Search.order`
+
+
+class Search(NamedTuple):
+    """Which alerts are wanted. An entity or a record is given by the keys that it may have."""
+
+    entities: Collection[int] | None = None
+    records: Collection[int] | None = None
+    group: str | None = None
+    detector: str | None = None
+    state: str | None = None  # without one, any but "suppressed"
+    start: int = EARLIEST
+    end: int = LATEST
+    by_score: bool = False
+    per_record: bool = False  # only the alert with each record's highest score
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        return ("score",) * self.by_score + ("time", "sequence", "number")
+
+    @property
+    def kinds(self) -> list[int]:
+        names = detector_names()
+        detectors = [names.index(self.detector)] if self.detector else range(len(names))
+        states = [STATES.index(self.state)] if self.state else range(SUPPRESSED)
+        only_leads = self.per_record and not self.detector and self.state != STATES[SUPPRESSED]
+        return [
+            Kind(*each).code for each in product(detectors, states, [True, False][: 2 - only_leads])
+        ]
+
+
+class Hit(NamedTuple):
+    event: Alert | Suppressed
+    subject: Subject
+    state: str
+
+
+class AlertSearch:
+    """Reads the tables of an `AlertQueue`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def count(self, search: Search) -> int:
+        return self._counts(search).total()
+
+    def count_after(self, search: Search, number: int) -> int:
+        """How many came after an event's number, up to a limit."""
+        where, values = _conditions(search, search.kinds)
+        newest = f"SELECT * FROM alerts WHERE number > ? ORDER BY number DESC LIMIT {10 * _MAX_NEW}"
+        query = f"SELECT min(count(*), {_MAX_NEW}) FROM ({newest}) WHERE {where}"
+        return int(self._database.run(query, number, *values)[0][0])
+
+    def places(self, search: Search, before: Place | None, limit: int) -> list[Place]:
+        """The first alerts in falling order, from just after the place `before`."""
+        order, found = ", ".join(search.order), list[Place]()
+        scans = [(search.kinds, _key_index(search))]
+        if not scans[0][1]:
+            everywhen = self._counts(search._replace(start=EARLIEST, end=LATEST))
+            scans = [
+                ([kind], _order_index(search, count, everywhen[kind], limit))
+                for kind, count in self._counts(search).items()
+                if count
+            ]
+        for kinds, index in scans:
+            where, values = _conditions(search, kinds, before)
+            falling = ", ".join(f"{column} DESC" for column in search.order)
+            query = f"SELECT {order} FROM alerts {index} WHERE {where} ORDER BY {falling} LIMIT ?"
+            found += self._database.run(query, *values, limit)
+        return sorted(found, reverse=True)[:limit]
+
+    def hits(self, numbers: Sequence[int]) -> dict[int, Hit]:
+        return self._hits("number", numbers)
+
+    def hits_of(self, sequences: Sequence[int]) -> dict[int, Hit]:
+        """All the alerts of these records, by number."""
+        return self._hits("sequence", sequences)
+
+    def _hits(self, column: str, values: Sequence[int]) -> dict[int, Hit]:
+        query = (
+            "SELECT number, kind, sequence, time, record, entity FROM alerts "
+            f"WHERE {column} IN (SELECT value FROM json_each(?))"
+        )
+        rows = {row[0]: row[1:] for row in self._database.run(query, as_json(values))}
+        return {
+            number: Hit(
+                msgspec.json.decode(entry.body, type=Alert | Suppressed),
+                Subject(*rows[number][1:]),
+                STATES[Kind.of(rows[number][0]).state],
+            )
+            for number, entry in Journal(self._database).numbered(list(rows)).items()
+        }
+
+    def keys_shown_as(self, column: str, keys: Collection[int]) -> list[int]:
+        """The keys of the alerts' records or entities whose masked text has one of these keys."""
+        listed = "(SELECT value FROM json_each(?))"
+        query = f"SELECT DISTINCT {column} FROM alerts WHERE shown_{column} IN {listed}"
+        return [key for (key,) in self._database.run(query, as_json(list(keys)))]
+
+    def by_period(self, search: Search, level: int) -> list[tuple[int, int]]:
+        """The start of each of `PERIODS[level]` that has alerts, and their count."""
+        size = PERIODS[level]
+        periods = self._tally(search, level, search.start // size, -(-search.end // size), "period")
+        return [(period * size, count) for period, count in periods]
+
+    def _counts(self, search: Search) -> Counter[int]:
+        """By kind."""
+        if _key_index(search):
+            return self._count_rows(search, _key_index(search))
+        counts = Counter[int]()
+        for level, start, end in _whole_periods(search.start, search.end):
+            if level < len(PERIODS):
+                size = PERIODS[level]
+                counts.update(dict(self._tally(search, level, start // size, end // size, "kind")))
+            else:
+                edge = search._replace(start=start, end=end, by_score=False)
+                counts += self._count_rows(edge, _order_index(edge, 0, 0, 0))
+        return counts
+
+    def _count_rows(self, search: Search, index: str) -> Counter[int]:
+        where, values = _conditions(search, search.kinds)
+        query = f"SELECT kind, count(*) FROM alerts {index} WHERE {where} GROUP BY kind"
+        return Counter(dict(self._database.run(query, *values)))
+
+    def _tally(self, search: Search, level: int, start: int, end: int, by: str) -> list[Any]:
+        return self._database.run(
+            f"SELECT {by}, sum(count) FROM alert_counts WHERE grp = ? AND level = ? "
+            f"AND period >= ? AND period < ? AND +kind IN ({_listed(search.kinds)}) GROUP BY {by}",
+            *(ALL_GROUPS if search.group is None else search.group, level, start, end),
+        )
+
+
+def _whole_periods(start: int, end: int, level: int = 0) -> Iterator[tuple[int, int, int]]:
+    """Cut a span into runs of ever shorter periods, each with its level, and the bits left over."""
+    if start >= end:
+        return
+    if level == len(PERIODS):
+        yield level, start, end
+        return
+    size = PERIODS[level]
+    first = start // size * size if start == EARLIEST else -(-start // size) * size
+    last = end // size * size
+    if first >= last:
+        yield from _whole_periods(start, end, level + 1)
+        return
+    yield level, first, last
+    yield from _whole_periods(start, first, level + 1)
+    yield from _whole_periods(last, last if end == LATEST else end, level + 1)
+
+
+def _key_index(search: Search) -> str:
+    if search.records is not None:
+        return "INDEXED BY alerts_by_record"
+    return "" if search.entities is None else "INDEXED BY alerts_by_entity"
+
+
+def _order_index(search: Search, wanted: int, of: int, limit: int) -> str:
+    """By score, a short period is sorted; a long one is picked out from the highest scores."""
+    order = "score" if search.by_score and wanted > math.sqrt(limit * of) else "time"
+    return f"INDEXED BY alerts_by_{'' if search.group is None else 'group_'}{order}"
+
+
+def _conditions(
+    search: Search, kinds: Collection[int], before: Place | None = None
+) -> tuple[str, list[Any]]:
+    clauses = [f"kind IN ({_listed(kinds)})", "time >= ?"]
+    values: list[Any] = [search.start]
+    # With two upper bounds, a scan might begin at the wrong one.
+    if not before or search.by_score or before[0] >= search.end:
+        clauses, values = [*clauses, "time < ?"], [*values, search.end]
+    for column, keys in (("entity", search.entities), ("record", search.records)):
+        if keys is not None:
+            clauses.append(f"{column} IN ({_listed(keys)})")
+    if search.group is not None:
+        clauses, values = [*clauses, "grp = ?"], [*values, search.group]
+    if before:
+        clauses.append(f"({', '.join(search.order)}) < ({', '.join('?' * len(before))})")
+    return " AND ".join(clauses), [*values, *(before or ())]
+
+
+def _listed(numbers: Collection[int]) -> str:
+    return ", ".join(f"{number:d}" for number in numbers)

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from streamdet.web.picture import Measure, draw
+
+
+def test_data_far_from_zero_is_drawn_where_it_is():
+    points = np.random.default_rng(0).normal(0, 50, (3000, 2)) + np.array([1.7e9, 0])
+    picture = draw([points], [Measure("a"), Measure("b")], 15.0, 5, {"outlier": points[:1]})
+    assert picture.totals["red"] > 10
+    assert 20 < picture.marks["outlier"][0][0] < 80
+
+
+@pytest.mark.parametrize("far", [1.0, 1e9, 1.7e308])
+def test_a_picture_holds_everything_within_a_bounded_size(far):
+    points = np.random.default_rng(0).uniform(0, 100, (100_000, 2))
+    points[:2] = [[far, -far], [-far, far]]
+    picture = draw(
+        [points], [Measure("a", 50.0), Measure("b", 1e-3)], 1.0, 5, {"outlier": points[:2]}
+    )
+    assert all(0 <= place <= 100 for mark in picture.marks["outlier"] for place in mark)
+    assert sum(picture.totals.values()) > 50_000
+    assert sum(path.count("M") for path in picture.cells.values()) <= 4900
+    assert "nan" not in repr(picture)
+    assert all(len(ticks) >= 3 for ticks in picture.ticks)
