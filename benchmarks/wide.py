@@ -82,6 +82,7 @@ def drained(daemon, settings, path, rows, while_reading=lambda: None):
     """Records a second, from the moment that the file appears."""
     daemon.configure(sinks=SINK, settings=settings)
     daemon.start().until_ready()
+    daemon.get("/")  # the page's code loads once, which is no cost of watching
     began = time.perf_counter()
     (daemon.folder / "in" / path.name).hardlink_to(path)
     while_reading()
@@ -109,7 +110,7 @@ def page_cost(data: Path, scratch: Path, rows=6_000_000):
     settings = settings.replace("slide = 1000", "slide = 100000").replace('"1d"', "0")
     pa.csv.write_csv(payments(rows), scratch / "a.csv", PLAIN)
     rates, answers = {False: [], True: []}, []
-    for attempt in range(6):
+    for attempt in range(10):
         daemon, done, watched = Daemon(scratch / str(attempt)), threading.Event(), attempt % 2 == 1
 
         def watch(daemon=daemon, done=done, watched=watched):
@@ -126,6 +127,6 @@ def page_cost(data: Path, scratch: Path, rows=6_000_000):
         done.set()
         viewer.join()
         daemon.stop()
-    alone, watched = max(rates[False]), max(rates[True])
+    alone, watched = np.median(rates[False]), np.median(rates[True])
     print(f"records/s: {alone:,.0f} alone, {watched:,.0f} watched ({watched / alone - 1:+.1%})")
     print(f"the page's answers: median {np.median(answers):.3f} s, longest {max(answers):.3f} s")

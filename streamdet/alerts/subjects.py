@@ -1,12 +1,14 @@
 """Which record and entity each alert is about, by keys that hold no card number."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streamdet.alerts.findings import Flagged
 from streamdet.config.schema import Config
 from streamdet.core.batch import Batch
 from streamdet.features.keys import id_keys
+
+type Key = Literal["entity", "record"]
 
 
 class Subject(NamedTuple):
@@ -19,6 +21,9 @@ class Subject(NamedTuple):
     def record(self) -> tuple[int, int]:
         """What tells it apart. Records from format 1 may share a sequence."""
         return self.sequence, self.record_key
+
+    def key(self, by: Key) -> int:
+        return self.entity_key if by == "entity" else self.record_key
 
 
 def subjects_in(config: Config, batch: Batch, secret: bytes) -> list[Subject]:

@@ -75,7 +75,7 @@ class Status:
         self.recent_rejects = RecentRejects(0, 0, "")
         self._heard: float | None = None
         self._noticed: dict[str, float] = {}
-        self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any], bool]] = SimpleQueue()
 
     @property
     def groups(self) -> dict[str, GroupStats]:
@@ -141,18 +141,21 @@ class Status:
         """Show that the loop is alive, and answer questions. Call it between commits."""
         self._heard = self._clock.monotonic()
         while not self._questions.empty():
-            question, answer = self._questions.get()
+            question, answer, writes = self._questions.get()
             if answer.set_running_or_notify_cancel():
                 try:
                     answer.set_result(question())
-                except BaseException as error:  # it ends the daemon, and must end the wait too
+                except Exception as error:
                     answer.set_exception(error)
-                    raise
+                    if writes:  # memory may now be ahead of the disk
+                        raise
 
-    def ask[Answer](self, question: Callable[[], Answer]) -> Future[Answer]:
+    def ask[Answer](
+        self, question: Callable[[], Answer], *, writes: bool = False
+    ) -> Future[Answer]:
         """Have the loop call `question` between commits, while the pipelines stand still."""
         answer: Future[Answer] = Future()
-        self._questions.put((question, answer))
+        self._questions.put((question, answer, writes))
         return answer
 
     def note_batch(self, polled: Polled, seconds: float) -> None:

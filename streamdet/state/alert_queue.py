@@ -2,6 +2,7 @@
 
 A row's `kind` stands for its detector, its record's verdict, and whether it leads its record, by
 having the highest score. Each index begins with the kind, so any filter is a few short scans.
+Scores are indexed within each day, so that a period's highest are found as fast.
 """
 
 from collections import Counter, defaultdict
@@ -121,9 +122,9 @@ class AlertQueue:
         keys = hash_texts(pa.array(shown, pa.string()), self._secret)[:, 0].tolist()
         self._database.run_many(
             "INSERT INTO alerts VALUES (?1, ?8, ?3, ?4, ?5, ?6, ?7, ?9, nullif(?10, ?5), "
-            "nullif(?11, ?9))",
+            "nullif(?11, ?9), ?12)",
             [
-                (*row, kinds[row.number], each.subject.entity_key, record, entity)
+                (*row, kinds[row.number], each.subject.entity_key, record, entity, row.time // DAY)
                 for row, each, record, entity in zip(
                     rows, queued, keys, keys[len(rows) :], strict=False
                 )

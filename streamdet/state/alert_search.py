@@ -1,6 +1,5 @@
 """Finds and counts one state folder's alerts, in a time that does not grow with their number."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamdet.alerts.subjects import Subject
+from streamdet.core.batch import DAY
 from streamdet.core.events import Alert, Suppressed
 from streamdet.detectors.registry import detector_names
 from streamdet.state.alert_queue import ALL_GROUPS, PERIODS, STATES, SUPPRESSED, Kind
@@ -33,6 +33,10 @@ class Search(NamedTuple):
     end: int = LATEST
     by_score: bool = False
     per_record: bool = False  # only the alert with each record's highest score
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.entities is not None or self.records is not None
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -73,21 +77,19 @@ class AlertSearch:
 
     def places(self, search: Search, before: Place | None, limit: int) -> list[Place]:
         """The first alerts in falling order, from just after the place `before`."""
-        order, found = ", ".join(search.order), list[Place]()
-        scans = [(search.kinds, _key_index(search))]
-        if not scans[0][1]:
-            everywhen = self._counts(search._replace(start=EARLIEST, end=LATEST))
-            scans = [
-                ([kind], _order_index(search, count, everywhen[kind], limit))
-                for kind, count in self._counts(search).items()
-                if count
-            ]
-        for kinds, index in scans:
+        found, order = list[Place](), search.order
+        selected = f"SELECT {', '.join(order)} FROM alerts {_index(search)}"
+        falling = f"ORDER BY {' DESC, '.join(order)} DESC LIMIT {limit:d}"
+        for kinds, day in self._scans(search):
             where, values = _conditions(search, kinds, before)
-            falling = ", ".join(f"{column} DESC" for column in search.order)
-            query = f"SELECT {order} FROM alerts {index} WHERE {where} ORDER BY {falling} LIMIT ?"
-            found += self._database.run(query, *values, limit)
-        return sorted(found, reverse=True)[:limit]
+            if day is not None:
+                where, values = f"{where} AND day = ?", [*values, day]
+                if len(found) == limit:  # most days then have nothing to add
+                    where = f"{where} AND (score, time) >= (?, ?)"
+                    values += found[-1][:2]
+            found += self._database.run(f"{selected} WHERE {where} {falling}", *values)
+            found = sorted(found, reverse=True)[:limit]
+        return found
 
     def hits(self, numbers: Sequence[int]) -> dict[int, Hit]:
         return self._hits("number", numbers)
@@ -123,23 +125,31 @@ class AlertSearch:
         periods = self._tally(search, level, search.start // size, -(-search.end // size), "period")
         return [(period * size, count) for period, count in periods]
 
+    def _scans(self, search: Search) -> list[tuple[list[int], int | None]]:
+        """The kinds, and any day, of each run of the index that may have such alerts."""
+        if search.is_keyed:
+            return [(search.kinds, None)]
+        if not search.by_score:
+            return [([kind], None) for kind, count in self._counts(search).items() if count]
+        days = self._tally(search, 1, search.start // DAY, -(-search.end // DAY), "period, kind")
+        return [([kind], day) for day, kind, _ in sorted(days, reverse=True)]
+
     def _counts(self, search: Search) -> Counter[int]:
         """By kind."""
-        if _key_index(search):
-            return self._count_rows(search, _key_index(search))
+        if search.is_keyed:
+            return self._count_rows(search)
         counts = Counter[int]()
         for level, start, end in _whole_periods(search.start, search.end):
             if level < len(PERIODS):
                 size = PERIODS[level]
                 counts.update(dict(self._tally(search, level, start // size, end // size, "kind")))
             else:
-                edge = search._replace(start=start, end=end, by_score=False)
-                counts += self._count_rows(edge, _order_index(edge, 0, 0, 0))
+                counts += self._count_rows(search._replace(start=start, end=end, by_score=False))
         return counts
 
-    def _count_rows(self, search: Search, index: str) -> Counter[int]:
+    def _count_rows(self, search: Search) -> Counter[int]:
         where, values = _conditions(search, search.kinds)
-        query = f"SELECT kind, count(*) FROM alerts {index} WHERE {where} GROUP BY kind"
+        query = f"SELECT kind, count(*) FROM alerts {_index(search)} WHERE {where} GROUP BY kind"
         return Counter(dict(self._database.run(query, *values)))
 
     def _tally(self, search: Search, level: int, start: int, end: int, by: str) -> list[Any]:
@@ -168,15 +178,10 @@ def _whole_periods(start: int, end: int, level: int = 0) -> Iterator[tuple[int, 
     yield from _whole_periods(last, last if end == LATEST else end, level + 1)
 
 
-def _key_index(search: Search) -> str:
-    if search.records is not None:
-        return "INDEXED BY alerts_by_record"
-    return "" if search.entities is None else "INDEXED BY alerts_by_entity"
-
-
-def _order_index(search: Search, wanted: int, of: int, limit: int) -> str:
-    """By score, a short period is sorted; a long one is picked out from the highest scores."""
-    order = "score" if search.by_score and wanted > math.sqrt(limit * of) else "time"
+def _index(search: Search) -> str:
+    if search.is_keyed:
+        return f"INDEXED BY alerts_by_{'entity' if search.records is None else 'record'}"
+    order = "score" if search.by_score else "time"
     return f"INDEXED BY alerts_by_{'' if search.group is None else 'group_'}{order}"
 
 

@@ -96,12 +96,12 @@ def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
     CREATE TABLE alerts (
         number INTEGER PRIMARY KEY, kind INTEGER NOT NULL, score REAL NOT NULL,
         sequence INTEGER NOT NULL, record INTEGER NOT NULL, time INTEGER NOT NULL, grp TEXT,
-        entity INTEGER NOT NULL, shown_record INTEGER, shown_entity INTEGER
+        entity INTEGER NOT NULL, shown_record INTEGER, shown_entity INTEGER, day INTEGER NOT NULL
     );
     CREATE INDEX alerts_by_time ON alerts (kind, time, sequence);
-    CREATE INDEX alerts_by_score ON alerts (kind, score, time, sequence);
+    CREATE INDEX alerts_by_score ON alerts (kind, day, score, time, sequence);
     CREATE INDEX alerts_by_group_time ON alerts (grp, kind, time, sequence) WHERE grp NOT NULL;
-    CREATE INDEX alerts_by_group_score ON alerts (grp, kind, score, time, sequence)
+    CREATE INDEX alerts_by_group_score ON alerts (grp, kind, day, score, time, sequence)
         WHERE grp NOT NULL;
     CREATE INDEX alerts_by_sequence ON alerts (sequence);
     CREATE INDEX alerts_by_record ON alerts (record);

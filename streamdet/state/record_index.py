@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from streamdet.alerts.subjects import Key
 from streamdet.config.schema import Config
 from streamdet.core.arrays import Bools, Int32s, Ints
 from streamdet.features.keys import id_keys, key_words
@@ -16,8 +17,6 @@ from streamdet.state.stored_records import from_pages, with_sequences
 from streamdet.storage.database import Database
 from streamdet.storage.pages import DamagedState, decode_page, map_page, read_page
 from streamdet.storage.record_log import page_path
-
-type Key = Literal["entity", "record"]
 
 _KEYS: tuple[Key, ...] = ("entity", "record")
 _LAST = 2**62
@@ -64,7 +63,10 @@ class RecordIndex:
     def find(
         self, database: Database, by: Key, keys: Collection[int], most: int, near: int = _LAST
     ) -> list[Found]:
-        """The last records with these keys up to a sequence, and a third as many after it."""
+        """The last records with these keys up to a sequence, and a third as many after it.
+
+        Only 32 bits of each key are compared, so now and then another record is among them.
+        """
         self._update(database)
         runs, wanted = self._summaries.items(), np.array(list(keys), np.int64)
         earlier = sorted((-own.high, run) for run, own in runs if own.low <= near)
@@ -96,12 +98,10 @@ class RecordIndex:
             if len(rows := np.flatnonzero(reduce(or_, (own == tag for tag in tags)))):
                 with suppress(DamagedState):  # or it has just been deleted, or moved to a page
                     page = with_sequences(_read(database, run, is_checked=True), run.first)
-                    page = page.take(rows)
-                    own_ranks = sign * page["sequence"].to_numpy()
-                    keys = self._keys(page, by)
-                    is_wanted = (keys[:, None] == wanted).any(axis=1) & (own_ranks >= start)
-                    found.append(Found(run.group, run.first + rows, page).only(is_wanted))
-                    ranks = np.append(ranks, own_ranks[is_wanted])
+                    own_ranks = sign * page["sequence"].to_numpy()[rows]
+                    rows, own_ranks = rows[own_ranks >= start], own_ranks[own_ranks >= start]
+                    found.append(Found(run.group, run.first + rows, page.take(rows)))
+                    ranks = np.append(ranks, own_ranks)
         if most and len(ranks):
             last = np.sort(ranks)[:most][-1]
             parts = (each.only(sign * each.rows["sequence"].to_numpy() <= last) for each in found)

@@ -33,7 +33,7 @@ class WindowView(NamedTuple):
         grid, start, end = detector.grid, window.range.start, window.range.end
         grid.move(start, end)
         outliers = grid.outliers() if fresh else np.array([n for n, _ in detector.state], np.int64)
-        outliers = outliers[outliers >= start][-_MAX_OUTLIERS:]
+        outliers = np.sort(outliers[outliers >= start])[-_MAX_OUTLIERS:]
         scales = window.context.calibration.scales
         measures = list(map(Measure, group.config.coordinates, scales, strict=True))
         return cls(

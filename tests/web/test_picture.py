@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from support.product import MARCH, config_with, run_pipeline
 
 from streamdet.web.picture import Measure, draw
+from streamdet.web.window_view import WindowView
 
 
 def test_data_far_from_zero_is_drawn_where_it_is():
@@ -23,3 +25,16 @@ def test_a_picture_holds_everything_within_a_bounded_size(far):
     assert sum(path.count("M") for path in picture.cells.values()) <= 4900
     assert "nan" not in repr(picture)
     assert all(len(ticks) >= 3 for ticks in picture.ticks)
+
+
+def test_each_outlier_is_marked_with_its_own_id_though_old_records_become_outliers():
+    rng = np.random.default_rng(0)
+    amounts = np.abs(rng.standard_cauchy(12_000)).round(2) + 1
+    records = [(MARCH + 9 * n, "c1", amount) for n, amount in enumerate(amounts)]
+    config = config_with(distance={"delay": None}, window={"length": 9000, "warmup": 1000})
+    cuts = [(start, start + 1000) for start in range(0, 12_000, 1000)]
+    _, pipeline = run_pipeline(config, records, cuts, kinds=["window"])
+    view = WindowView.of(pipeline.groups[""], [0])
+    shown = view.outliers[:, 0] * view.measures[0].scale
+    assert len(shown) > 20
+    assert shown == pytest.approx(amounts[list(map(int, view.outlier_ids))])

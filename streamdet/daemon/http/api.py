@@ -76,7 +76,7 @@ def label(review: Review, status: Status, body: bytes) -> dict[str, int]:
         if shared := next((i for i, own in zip(ids, keys, strict=True) if len(own) > 2), None):
             raise ConfigError(f"several records are shown as {quote(shared)}; send a record_key")
         by_folder[folder.engine.scope] = labels._replace(keys=np.array([own[0] for own in keys]))
-    answer = status.ask(partial(status.partitions.label, by_folder))
+    answer = status.ask(partial(status.partitions.label, by_folder), writes=True)
     try:
         answer.exception(_COMMIT_SECONDS)
     except TimeoutError:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from streamdet.alerts.subjects import Key
 from streamdet.alerts.text import iso_time
 from streamdet.core.batch import SECOND
 from streamdet.core.events import Alert, alert_in
@@ -13,7 +14,6 @@ from streamdet.daemon.http.review import Review, masked_spellings
 from streamdet.daemon.http.window_part import WindowPart
 from streamdet.daemon.status import Status
 from streamdet.detectors.registry import detector_names
-from streamdet.state.record_index import Key
 from streamdet.web import render
 from streamdet.web.charts import alert_rate
 from streamdet.web.rows import Row
@@ -145,8 +145,7 @@ class Pages:
         return f"entity?id={query['entity']}"
 
     def _keys(self, review: Review, by: Key, text: str) -> list[int]:
-        subjects = [each.subject for each in self._find(review, by, text, 1)]
-        keys = [each.entity_key if by == "entity" else each.record_key for each in subjects]
+        keys = [each.subject.key(by) for each in self._find(review, by, text, 3)]
         for folder in review.folders if keys else ():
             keys += folder.keys_masked_as(by, text)
         return list(dict.fromkeys(keys))[:50]

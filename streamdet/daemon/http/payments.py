@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamdet.alerts.subjects import Subject, subjects_in
+from streamdet.alerts.subjects import Key, Subject, subjects_in
 from streamdet.alerts.text import iso_times
 from streamdet.core.labels import VERDICTS
 from streamdet.daemon.engine import Engine
@@ -20,7 +20,7 @@ from streamdet.offline.explain.explanation import Explanation
 from streamdet.offline.explain.stored import explain_retained
 from streamdet.pipeline.labels import Standing
 from streamdet.state.alert_search import Hit, Search
-from streamdet.state.record_index import Found, Key, RecordIndex
+from streamdet.state.record_index import Found, RecordIndex
 from streamdet.state.stored_records import from_pages
 from streamdet.web.rows import Row, row_of
 
@@ -80,11 +80,11 @@ class Payments:
             for each in index.find(folder.database, by, keys, most, *near):
                 by_group[each.group].append(each)
         retained = (p for group, own in by_group.items() for p in _payments_in(folder, group, own))
-        found = {each.subject.record: each for each in retained}
+        found = {each.subject.record: each for each in retained if each.subject.key(by) in keys}
         sequences = list({*alerted, *(sequence for sequence, _ in found)})
         for hits in by_record(folder.alerts.hits_of(sequences)).values():
             subject, row = hits[0].subject, row_for(engine.config.fields.entity, hits)
-            if (subject.entity_key if by == "entity" else subject.record_key) in keys:
+            if subject.key(by) in keys:
                 own = found.get(subject.record)
                 found[subject.record] = Payment(
                     row, subject, hits, folder, own.stored if own else None

@@ -9,13 +9,13 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
+from streamdet.alerts.subjects import Key
 from streamdet.daemon.engine import Engine
 from streamdet.daemon.http.query import Cursor, Query, keys_in
 from streamdet.features.keys import hash_texts
 from streamdet.state.alert_queue import PERIODS
 from streamdet.state.alert_search import AlertSearch, Hit, Search
 from streamdet.state.folders import open_folder
-from streamdet.state.record_index import Key
 from streamdet.storage.database import Database
 
 _MAX_CHARTED_ONE_BY_ONE = 2000

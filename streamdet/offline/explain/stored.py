@@ -1,5 +1,6 @@
 """Explains a record that a daemon's state folder retains."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice, takewhile
@@ -11,6 +12,7 @@ from streamdet.config.schema import Config
 from streamdet.core.errors import ConfigError, StreamdetError, quote
 from streamdet.core.events import Alert, Suppressed, alert_in
 from streamdet.core.labels import VERDICTS
+from streamdet.core.window_range import Limits
 from streamdet.detectors.model.fitting import Scorer
 from streamdet.detectors.registry import apply_config, enabled
 from streamdet.features.keys import NO_SECRET
@@ -33,7 +35,7 @@ from streamdet.state.label_store import LabelStore
 from streamdet.state.stored_records import from_pages
 from streamdet.storage.database import Database
 from streamdet.storage.journal import Journal
-from streamdet.storage.record_log import RecordLog
+from streamdet.storage.record_log import PAGE_ROWS, RecordLog
 
 _KNOWN = ("record_id", "time", "source", "group", "record", "features", "nearest")
 
@@ -112,6 +114,22 @@ def explain_retained(
     return explanation
 
 
+def _waiting(log: RecordLog, number: int, limits: Limits) -> int:
+    """At most how many records had yet to wait out the delay when one arrived."""
+
+    def stream_time(of: int) -> float:
+        return next(
+            (page["stamp"][0].as_py() for _, page in log.read(of, holding=np.array([of]))), math.inf
+        )
+
+    count, joined_by = PAGE_ROWS, stream_time(number) - limits.delay_duration
+    while limits.delay_duration and count < min(limits.most_waiting, number):
+        if stream_time(number - count) < joined_by:
+            return count
+        count *= 2
+    return limits.most_waiting
+
+
 def _measure(
     config: Config,
     log: RecordLog,
@@ -130,7 +148,7 @@ def _measure(
     if number >= scored and any(each.ignores_delay for each in enabled(config)):
         explanation.reasons.append("a slide with it is still to be scored")
     calibration, limits = window.calibration_at(number), limits_of(config.window, config.delay)
-    start = (number - limits.max_records - limits.most_waiting - 1) // BLOCK * BLOCK
+    start = (number - limits.max_records - _waiting(log, number, limits) - 1) // BLOCK * BLOCK
     start = 0 if number < state.warmup else max(start, calibration.since - BLOCK)
     end = max(number + 1, state.warmup)
     pages = takewhile(lambda page: page[0] < end, log.read(start))
