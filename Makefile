@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/streamdet demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -44,10 +44,27 @@ _MAX_DEAD_LETTER_BYTES = 500_000  # in base64 it still fits a Kafka message
 log = logging.getLogger(__name__)
 
 
+class Horizon(NamedTuple):
+    """The oldest record that can be labelled."""
+
+    sequence: int
+    time: int | None = None  # None while no record has passed out of reach
+
+    @staticmethod
+    def of(learning: Learning | None) -> Horizon:
+        if not learning or (now := learning.ledger.now) is None:
+            return Horizon(2**63)
+        if (start := learning.ledger.start(now)) >= learning.ledger.end:
+            return Horizon(2**63)
+        time = learning.ledger.at("clocks", start) if start else None
+        return Horizon(learning.ledger.at("sequences", start), time)
+
+
 class Engine:
     """Owns one state folder's pipeline, checkpoint, journal, queue of alerts and jobs.
 
-    Other threads may read `counts`, `stats`, `learning`, `spanning_entities` and `committed_at`.
+    Other threads may read `counts`, `stats`, `learning`, `horizon`, `spanning_entities` and
+    `committed_at`.
     """
 
     def __init__(self, config: Config, database: Database, clock: Clock, scope: str) -> None:
@@ -142,6 +159,12 @@ class Engine:
         self._after_commit(step)
         return step
 
+    def sequence_named(self, key: int) -> int | None:
+        """That of the record which a label with this id's key would now match."""
+        ledger = self._learning.ledger if self._learning else None
+        number = ledger.find(key, ledger.now or 0) if ledger else None
+        return ledger.at("sequences", number) if ledger and number is not None else None
+
     def close(self) -> None:
         """Stop the jobs. Unfinished ones are in the checkpoint, and are done after a restart."""
         self.jobs.close()
@@ -190,5 +213,6 @@ class Engine:
         self.spanning_entities = sum(
             len(each.spanning.history) for each in self.pipeline.scopes.values()
         )
+        self.horizon = Horizon.of(self._learning)
         self.waiting_jobs = self.jobs.waiting
         self.counts, self.committed_at = Totals() + self.pipeline.counts, self._clock.now()

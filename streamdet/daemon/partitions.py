@@ -124,8 +124,16 @@ class Partitions:
         runs = (partition.engine.pipeline.rejects_in_a_row for partition in fed)
         self.rejects_in_a_row = min(runs, default=self.rejects_in_a_row)
 
-    def label(self, by_scope: Mapping[str, Labels]) -> int:
-        """Commit each folder's labels, and return how many matched a record."""
+    def label(self, by_scope: Mapping[str, Labels], meant: Mapping[int, int]) -> int | None:
+        """Commit each folder's labels, and return how many matched a record.
+
+        `meant` has the sequences that some rows must match; if one would not, nothing is done.
+        """
+        engines = [(each.engine, by_scope.get(each.engine.scope)) for each in self]
+        for row, sequence in meant.items():
+            keys = ((e, own.keys) for e, own in engines if own and own.keys is not None)
+            if sequence not in (engine.sequence_named(int(own[row])) for engine, own in keys):
+                return None
         matched = 0
         for partition in self:
             if labels := by_scope.get(partition.engine.scope):

@@ -16,7 +16,7 @@ lazy from streamdet.pipeline.step import Step
 
 class Alerted(NamedTuple):
     subject: Subject
-    is_fraud: bool | None  # None without labels
+    is_fraud: bool | None  # None if no label says
     alerts: list[Alert]
 
     @property
@@ -39,11 +39,7 @@ class AlertedRecords:
         raised = {id(each.event) for each in step.events if isinstance(each.event, Alert)}
         for flagged, batch in alerted_batches(step.flagged):
             subjects = subjects_in(self._config, batch, NO_SECRET)
-            frauds = (
-                self._known.is_fraud(batch).tolist()
-                if self._known.is_scored
-                else [None] * len(batch)
-            )
+            frauds = self._known.said_of(batch)
             scope = self._config.window.scope_of(flagged.group)
             for alert, subject, is_fraud in zip(flagged.alerts, subjects, frauds, strict=True):
                 if id(alert) in raised:

@@ -7,6 +7,7 @@ Scores are indexed within each day, so that a period's highest are found as fast
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -36,6 +37,7 @@ class Kind(NamedTuple):
         return self.detector * 8 + self.state * 2 + self.leads
 
     @staticmethod
+    @cache
     def of(code: int) -> Kind:
         return Kind(code // 8, code % 8 // 2, bool(code % 2))
 
@@ -69,19 +71,23 @@ class AlertQueue:
         """`verdicts`, by sequence, are those that have changed and those of the new alerts."""
         if not queued and not verdicts:
             return
-        detectors = {name: place for place, name in enumerate(detector_names())}
         new = [
             _Row(
                 number,
-                detectors[(alert := alert_in(event)).detector] * 8
-                + 2 * (SUPPRESSED if alert is not event else OPEN),
+                _first_kind(event),
                 *(alert.score, subject.sequence, subject.record_key, time, alert.group),
             )
             for number, event, subject, time in queued
+            for alert in [alert_in(event)]
         ]
         self._insert(
             queued, new, self._rank(new, {*verdicts, *(r.sequence for r in new)}, verdicts)
         )
+
+    def forget_verdicts(self) -> None:
+        rows = self._rows("SELECT {} FROM alerts")
+        given = {row.sequence for row in rows if Kind.of(row.kind).state not in (OPEN, SUPPRESSED)}
+        self.add([], dict.fromkeys(given, OPEN))
 
     def drop(self, through: int, labellable_from: int | None) -> None:
         """Delete the alerts up to an event's number, but for records that can still be labelled."""
@@ -151,16 +157,19 @@ class AlertQueue:
         )
 
 
+def _first_kind(event: Alert | Suppressed) -> int:
+    detector = detector_names().index(alert_in(event).detector)
+    return Kind(detector, OPEN if isinstance(event, Alert) else SUPPRESSED, False).code
+
+
 def _kinds_of(rows: Iterable[_Row], verdicts: Mapping[int, int]) -> dict[int, int]:
     """Each row's kind, by its number. Stored rows come first, and bring their record's verdict."""
-    kinds, by_record = {}, defaultdict[tuple[int, int], list[_Row]](list)
+    kinds, by_record = {}, defaultdict[tuple[int, int, bool], list[_Row]](list)
     for row in rows:
-        kinds[row.number] = row.kind
-        if row.kind % 8 // 2 != SUPPRESSED:
-            by_record[row.sequence, row.record].append(row)
-    for (sequence, _), own in by_record.items():
-        state = verdicts.get(sequence, own[0].kind % 8 // 2)
+        by_record[row.sequence, row.record, Kind.of(row.kind).state == SUPPRESSED].append(row)
+    for (sequence, _, is_suppressed), own in by_record.items():
+        state = SUPPRESSED if is_suppressed else verdicts.get(sequence, Kind.of(own[0].kind).state)
         lead = max(own, key=lambda row: (row.score, -row.number)) if own[1:] else own[0]
         for row in own:
-            kinds[row.number] = row.kind // 8 * 8 + 2 * state + (row is lead)
+            kinds[row.number] = Kind(Kind.of(row.kind).detector, state, row is lead).code
     return kinds

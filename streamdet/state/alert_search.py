@@ -47,7 +47,7 @@ class Search(NamedTuple):
         names = detector_names()
         detectors = [names.index(self.detector)] if self.detector else range(len(names))
         states = [STATES.index(self.state)] if self.state else range(SUPPRESSED)
-        only_leads = self.per_record and not self.detector and self.state != STATES[SUPPRESSED]
+        only_leads = self.per_record and not self.detector
         return [
             Kind(*each).code for each in product(detectors, states, [True, False][: 2 - only_leads])
         ]

@@ -24,6 +24,7 @@ from streamdet.pipeline.group import GroupState
 from streamdet.pipeline.spanning import SpanningFeatures
 from streamdet.pipeline.warmup import ENOUGH_RECORDS
 from streamdet.pipeline.window import WindowState
+from streamdet.state.alert_queue import AlertQueue
 from streamdet.state.folders import secret_of
 from streamdet.state.group_store import GroupStore, SavedGroup, saved_groups
 from streamdet.state.label_store import LabelStore
@@ -66,6 +67,7 @@ def relearn(database: Database, config: Config, fresh: bool) -> Iterator[str]:
     labels = LabelStore(database, config)
     if fresh:
         labels.clear()
+        AlertQueue(database, config, secret_of(database, config)).forget_verdicts()
     elif config.labels and labels.is_damaged():
         labels.clear_ledger()
         yield "the ledger of records to label is damaged, and is made again from those retained"

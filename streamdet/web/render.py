@@ -21,6 +21,14 @@ _PASSED = {
     "rule": "It met no rule",
     "model": "The model raised no alert",
 }
+
+
+def _record_link(record_id: str) -> str:
+    """Empty for an id that is masked, which may stand for several, or that holds a card number."""
+    is_plain = "**" not in record_id and mask_cards(record_id) == record_id
+    return f"record?{urlencode({'id': record_id})}" if is_plain else ""
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("streamdet.web"),
     autoescape=True,
@@ -37,10 +45,7 @@ _TEMPLATES.filters |= {
     "place": short_place,
     "plainly": lambda text: re.sub(r"^no (\w+) alert", lambda m: _PASSED.get(m[1], m[0]), text),
     "detector": detector_name,
-    # Where ids are not masked, one may be a card number, which must not get into an address.
-    "record_link": lambda text: (
-        f"record?{urlencode({'id': text})}" if mask_cards(text) == text else ""
-    ),
+    "record_link": _record_link,
     "alert": alert_in,
     "held_back": lambda event: event.reason if isinstance(event, Suppressed) else "",
 }

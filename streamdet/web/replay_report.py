@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from streamdet.alerts.text import iso_time, number, short_number
 from streamdet.config.schema import Config
+from streamdet.core.batch import DAY
 from streamdet.core.events import Drift, Reject
 from streamdet.detectors.registry import detector_names
 from streamdet.offline.alerted_records import Alerted, AlertedRecords
@@ -42,9 +43,9 @@ class ReplayReport:
     ) -> str:
         config, records = pipeline.config, self._alerted.in_order()
         oddest = sorted(records, key=attrgetter("score"), reverse=True)[:MAX_LISTED]
-        period = [iso_time(each)[:10] for each in self._period] if config.fields.time else []
         findings = [
-            *_results(summary, records, days, list(dict.fromkeys(period))),
+            *_results(summary, records, days),
+            *(self._covered(days) if config.fields.time else ()),
             *self._caveats(summary),
             *cut_short(len(oddest), len(records)),
         ]
@@ -68,19 +69,22 @@ class ReplayReport:
             pictures=list(_pictures(pipeline, oddest)),
             projected=len(config.coordinates) > 2,
             tables=tables,
-            note=LIMIT_NOTE if summary.quality else "",
+            note=LIMIT_NOTE if summary.quality and records and config.amount else "",
             rows=_rows(config, oddest),
             detectors=detector_names(config),
             settings=_settings(config, summary),
         )
 
+    def _covered(self, days: float | None) -> Iterator[str]:
+        if dates := list(dict.fromkeys(iso_time(each)[:10] for each in self._period)):
+            has_lull = days and (self._period[1] - self._period[0]) / DAY > days + 1
+            counted_days = f"; without its long lulls, {days:,.0f} days" if has_lull else ""
+            yield f"It covers {' to '.join(dates)}{counted_days}."
+
     def _caveats(self, summary: Summary) -> Iterator[str]:
-        if summary.unjudged:
-            cause = "as there were too few others to compare with"
-            if summary.unjudged >= summary.accepted:
-                yield f"No payment could be checked against the rest, {cause}."
-            else:
-                yield f"{counted(summary.unjudged, 'payment')} went unchecked, {cause}."
+        if 0 < summary.unjudged < summary.accepted or (summary.unjudged and summary.alerts):
+            unjudged = counted(summary.unjudged, "payment")
+            yield f"There were too few others to compare {unjudged} with."
         yield from self._rejects.findings(summary.rejected)
         for drift in self._drifts[:_MAX_DRIFTS]:
             where = "".join(
@@ -100,14 +104,17 @@ class ReplayReport:
             yield f"{note[0].upper()}{note[1:]}."
 
 
-def _results(
-    summary: Summary, records: Sequence[Alerted], days: float | None, period: list[str]
-) -> Iterator[str]:
+def _results(summary: Summary, records: Sequence[Alerted], days: float | None) -> Iterator[str]:
     count, checked = len(records), counted(summary.accepted, "payment")
     rate = f": {_rounded(count / days)} a day" if count and days and days >= 1 else ""
+    if not count and summary.unjudged >= summary.accepted:
+        yield f"Nothing could be checked: {checked} gave too little to compare."
+        return
     yield f"{f'{count:,}' if count else 'None'} of {checked} raised an alert{rate}."
     quality: Quality | None = summary.quality
-    if quality and quality.detectors:
+    if quality and not quality.frauds:
+        yield "No payment is labelled as fraud."
+    elif quality and quality.detectors:
         *_, score = quality.detectors.values()
         missed = f"{quality.frauds - score.caught:,} of {counted(quality.frauds, 'fraud')} missed"
         money = (
@@ -121,8 +128,6 @@ def _results(
     # Groups may each have a currency of their own.
     if not summary.groups and (total := sum(abs(each.alerts[0].amount or 0) for each in records)):
         yield f"The alerted payments come to {number(total)}."
-    if period:
-        yield f"It covers {' to '.join(period)}."
 
 
 def _rounded(rate: float) -> str:
@@ -193,7 +198,7 @@ def _settings(config: Config, summary: Summary) -> dict[str, object]:
     features = (
         f"{n} (scale {short_number(scales[n])})" if n in scales else n for n in config.coordinates
     )
-    radius = f"{summary.radius:.3g}" if summary.radius else "of each group's own"
+    radius = f"{summary.radius:.3g}" if summary.radius else "that is learnt"
     needed = (
         [f"{1 - distance.fraction:.2%} of the window"] if distance and distance.fraction else []
     )

@@ -63,7 +63,7 @@ def _download(table: pa.Table, suffix: str) -> str:
 
 def figures_of(counts: Counts, more: Mapping[str, int]) -> dict[str, int]:
     left_out = {"duplicates": counts.duplicate, "filtered": counts.filtered}
-    figures = {"rows read": counts.read, "checked": counts.accepted, "rejected": counts.rejected}
+    figures = {"rows read": counts.read, "accepted": counts.accepted, "rejected": counts.rejected}
     return {**figures, **{name: count for name, count in left_out.items() if count}, **more}
 
 

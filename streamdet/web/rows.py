@@ -43,9 +43,20 @@ class Row(Struct):
     score: float | None = None
     verdict: str = "open"
     entity_mark: str = ""  # tells it from another entity that is masked alike
-    record_key: str = ""  # for addresses, as are the next two
+    record_key: str = ""  # for addresses, as are the next three
     entity_key: str = ""
     link: str = ""
+    sequence: int = 0
+    is_too_old: bool = False  # for a verdict
+
+    @property
+    def at(self) -> str:
+        """Tells it in an address from other records with its id."""
+        return str(self.sequence)
+
+    @property
+    def address(self) -> str:
+        return self.link or f"record?id={self.record_key}&at={self.at}"
 
     def slots(self) -> tuple[str, list[tuple[str, str]], dict[str, str]]:
         """The verdict, the reasons and the other texts, as a report's script fills them in."""
@@ -86,6 +97,8 @@ def row_of(events: Sequence[Alert | Suppressed], entity: str | None) -> Row:
         Reason(alert.detector, alert.summary, event.reason if isinstance(event, Suppressed) else "")
         for event, alert in zip(events, alerts, strict=True)
     ]
+    lead = f"{reasons[0].summary.partition('; ')[0]}; "  # which others may begin with too
+    reasons[1:] = [r._replace(summary=r.summary.removeprefix(lead)) for r in reasons[1:]]
     raised = [event for event in events if isinstance(event, Alert)]
     shown = first.record.get(entity or "") or ""
     score = max(alert.score for alert in raised or alerts)

@@ -65,17 +65,19 @@ def scan_report(
 
 
 def _name_column(ranked: Sequence[Ranked]) -> str | None:
-    """The other column with the most different texts, numbers apart."""
+    """The other column with the most different texts. Those with digits count for less."""
     words = {
         (name, text)
         for each in ranked
         for name, text in each.outlier.record.items()
         if text and sum(map(str.isalpha, text)) > 2
     }
-    counts = Counter(name for name, _ in words)
+    counts = Counter[str]()
+    for name, text in words:
+        counts[name] += 2 if any(map(str.isdigit, text)) else 3
     columns = (name for each in ranked[:1] for name in each.outlier.record if counts[name])
     best = max(columns, key=counts.__getitem__, default=None)
-    return best if best and counts[best] > len(ranked) / 2 else None
+    return best if best and counts[best] > len(ranked) else None
 
 
 def _row(ranked: Ranked, name_column: str | None) -> Row:

@@ -29,7 +29,7 @@ class Timeline(NamedTuple):
 
 def timeline(rows: Sequence[Row], current: Row | None = None) -> Timeline | None:
     """`rows` are newest first. The axis is linear up to the usual amount, then logarithmic."""
-    if current and all(row.record_key != current.record_key for row in rows):
+    if current and all(row.address != current.address for row in rows):
         rows = [*rows, current]
     if len(rows := rows[::-1]) < 2:
         return None
@@ -47,7 +47,7 @@ def timeline(rows: Sequence[Row], current: Row | None = None) -> Timeline | None
         _placed(times, times.min(), times.max()).tolist(), height(amounts).tolist(), strict=True
     )
     dots = [
-        Dot(round(x, 2), round(y, 2), row, bool(current and row.record_key == current.record_key))
+        Dot(round(x, 2), round(y, 2), row, bool(current and row.address == current.address))
         for (x, y), row in zip(places, rows, strict=True)
     ]
     dots.sort(key=lambda dot: (dot.is_current, dot.row.verdict != "open", dot.row.is_alerted))

@@ -15,15 +15,13 @@ def tune_report(inputs: Sequence[str], tuned: Tuned) -> str:
         "The model's alerts, by min_score": tuned.score_trials,
     }
     findings = [*_findings(tuned.trials, "radius"), *_findings(tuned.score_trials, "min_score")]
-    findings.sort(key=lambda text: not text.startswith("To keep"))
+    findings += [f"{note[0].upper()}{note[1:]}." for note in tuned.notes]
+    findings.sort(key=lambda text: "to the budget" not in text)
     is_labelled = any(trial.limit is not None for trial in (*tuned.trials, *tuned.score_trials))
     return report(
         "Tuning",
         inputs,
-        [
-            *(findings or ["A larger radius gives fewer alerts."]),
-            *(f"{n[0].upper()}{n[1:]}." for n in tuned.notes),
-        ],
+        findings or ["A larger radius gives fewer alerts."],
         tuned.table(),
         figures=figures_of(tuned.pipeline.counts, {}),
         curves=trade_off(tuned.trials) if tuned.trials else None,

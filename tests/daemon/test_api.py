@@ -34,7 +34,7 @@ def test_filters_are_exact_and_span_partitions(daemon, broker):
     )
     found = daemon.alerts(limit=1)
     assert [a["time"] for a in found] == sorted((a["time"] for a in sent), reverse=True)
-    own = ("state", "record_key", "entity_key")
+    own = ("state", "sequence", "record_key", "entity_key")
     assert (
         sorted(({k: a[k] for k in a if k not in own} for a in found), key=lambda a: a["id"]) == sent
     )
@@ -178,3 +178,22 @@ def test_who_may_read_and_write(daemon):
     config.write_text(open_to_all)
     refused = command("run", "-c", config)
     assert (refused.returncode, "set http.token" in refused.stderr) == (2, True)
+
+
+def test_a_verdict_meant_for_one_record_reaches_no_other(daemon):
+    started(daemon, 2500, LABELS + 'horizon = "5h"\n')
+    old, repeated = (daemon.alerts(record_id=each)[0] for each in (96, 2036))
+    daemon.append("a.csv", ROWS[2500].replace("2500", "2036", 1))
+    daemon.until_read(2501)
+    for alert in (old, repeated):
+        verdict = {"id": alert["record_key"], "verdict": "fraud", "sequence": alert["sequence"]}
+        assert label(daemon, [verdict])[0] == 409
+        page = daemon.ask(f"/record?id={alert['record_key']}&at={alert['sequence']}")[2]
+        assert ("It raised an alert" in page, "<button data-give" in page) == (True, False)
+    to_review = daemon.ask("/?state=open")[2]
+    assert ('data-id="2036"' in to_review, 'data-id="96"' in to_review) == (True, False)
+    assert label(daemon, [{"id": 2133, "verdict": "fraud", "sequence": 2133}])[1]["matched"] == 1
+    assert [alert["record_id"] for alert in daemon.alerts(state="fraud")] == ["2133"]
+    daemon.stop()
+    assert command("relearn", "--fresh", "-c", "c.toml", cwd=daemon.folder).returncode == 0
+    assert daemon.start().until_ready().alerts(state="fraud") == []

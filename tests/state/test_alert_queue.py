@@ -51,7 +51,7 @@ def wanted(alerts, verdicts, search):
         alerts, key=lambda a: (-a[1].score, a[0].number)
     ):
         state = STATES[verdicts.get(subject.sequence, 0)] if event is alert else "suppressed"
-        leads = event is not alert or best.setdefault(subject.sequence, number) == number
+        leads = best.setdefault((subject.sequence, event is alert), number) == number
         if (
             (state == search.state or (not search.state and event is alert))
             and search.detector in (None, alert.detector)

@@ -116,6 +116,7 @@ class Daemon:
 
     def alerts(self, **filters):
         """All that the API gives, page by page."""
+        self.until(lambda: self.ask("/api/alerts?limit=1")[0] != 503)  # while it starts
         found, cursor = [], ""
         while cursor is not None:
             answer = json.loads(

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec import Meta, Struct
-from werkzeug.exceptions import ServiceUnavailable
+from werkzeug.exceptions import Conflict, ServiceUnavailable
 
 from streamdet.core.errors import ConfigError, quote, suggest
 from streamdet.core.events import alert_in
@@ -27,6 +27,7 @@ _COMMIT_SECONDS = 10
 class Verdict(Struct, forbid_unknown_fields=True):
     id: Annotated[str, Meta(max_length=2000)] | int
     verdict: str | int | bool
+    sequence: int | None = None  # of the record that is meant, if no other with its id will do
 
 
 def alerts(review: Review, given: Mapping[str, str]) -> dict[str, Any]:
@@ -42,10 +43,11 @@ def alerts(review: Review, given: Mapping[str, str]) -> dict[str, Any]:
         msgspec.to_builtins(alert_in(event))
         | {
             "state": state,
+            "sequence": subject.sequence,
             "record_key": opaque(subject.record_key),
             "entity_key": opaque(subject.entity_key) if subject.entity_key else None,
         }
-        for _, (event, subject, state), _ in listed
+        for event, subject, state in (each.hit for each in listed)
     ]
     return {"alerts": found, "total": review.count(query), "next": following and str(following)}
 
@@ -76,12 +78,16 @@ def label(review: Review, status: Status, body: bytes) -> dict[str, int]:
         if shared := next((i for i, own in zip(ids, keys, strict=True) if len(own) > 2), None):
             raise ConfigError(f"several records are shown as {quote(shared)}; send a record_key")
         by_folder[folder.engine.scope] = labels._replace(keys=np.array([own[0] for own in keys]))
-    answer = status.ask(partial(status.partitions.label, by_folder), writes=True)
+    meant = {row: each.sequence for row, each in enumerate(given) if each.sequence is not None}
+    answer = status.ask(partial(status.partitions.label, by_folder, meant), writes=True)
     try:
         answer.exception(_COMMIT_SECONDS)
     except TimeoutError:
         answer.cancel()  # unless the commit has begun
     try:
-        return {"labels": len(given), "matched": answer.result()}
+        matched = answer.result()
     except CancelledError:
         raise ServiceUnavailable("the daemon is busy; nothing was saved, so try again") from None
+    if matched is None:
+        raise Conflict("it is older than labels.horizon, or a newer record has the same id")
+    return {"labels": len(given), "matched": matched}

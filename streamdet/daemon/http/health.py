@@ -35,7 +35,10 @@ def checks_of(status: Status) -> Iterator[Check]:
     if faults := [*stuck, *status.deaths]:
         yield Check("Daemon", "failing", "; ".join(faults))
     else:
-        is_ready = silence is not None and any(group.judging for group in groups)
+        if not config.coordinates:  # rules alone wait for no warm-up
+            stage = "checking payments"
+        is_judging = not config.coordinates or any(group.judging for group in groups)
+        is_ready = silence is not None and is_judging
         yield Check(
             "Daemon",
             "healthy" if is_ready else "notice",

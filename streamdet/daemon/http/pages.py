@@ -34,9 +34,9 @@ class Pages:
         query, config = Query(given), self._status.partitions.config
         seen = "_".join(f"{each.number}.{each.engine.journal_end}" for each in review.folders)
         listed, following = review.listed(query, _LISTED, per_record=True)
-        rows = [row_for(config.fields.entity, each.of_record) for each in listed]
+        rows = [row_for(each.folder.engine, each.of_record) for each in listed]
         for row, each in zip(rows, listed, strict=True):
-            row.link = query.link("record", id=row.record_key, cursor=each.cursor)
+            row.link = query.link("record", id=row.record_key, at=row.at, cursor=each.cursor)
             if query.search.detector:
                 row.score = alert_in(each.hit.event).score
         states: list[str | None] = [None, *(["open", "fraud", "honest"] if config.labels else [])]
@@ -92,22 +92,24 @@ class Pages:
         query, text = Query(given), given.get("id", "").strip()
         if not (found := self._find(review, "record", text, _MAX_WITH_ONE_ID)):
             return None
-        newest, following = found[0], None
+        meant = next((each for each in found if each.row.at == given.get("at")), found[0])
+        following = None
         if query.cursor and (after := review.listed(query, 1, per_record=True)[0]):
-            key = opaque(after[0].hit.subject.record_key)
-            following = query.link("record", id=key, cursor=after[0].cursor)
-        history = self._payments.around(newest, _NEARBY)
-        why = self._payments.explain(newest) if not newest.row.is_alerted else None
+            row = row_for(after[0].folder.engine, after[0].of_record)
+            following = query.link("record", id=row.record_key, at=row.at, cursor=after[0].cursor)
+        history = self._payments.around(meant, _NEARBY)
+        why = self._payments.explain(meant) if not meant.row.is_alerted else None
         return self._page(
             "record",
             query,
-            row=newest.row,
-            events=[hit.event for hit in newest.hits],
+            row=meant.row,
+            events=[hit.event for hit in meant.hits],
             why=why,
-            others=[each.row for each in found[1:]],
+            others=[each.row for each in found if each is not meant],
+            is_newest=meant is found[0],
             following=following,
-            chart=timeline([each.row for each in history], newest.row),
-            nearby=_around(history, newest),
+            chart=timeline([each.row for each in history], meant.row),
+            nearby=_around(history, meant),
         )
 
     def entity(self, review: Review, given: Mapping[str, str]) -> str | None:

@@ -83,9 +83,11 @@ class Payments:
         found = {each.subject.record: each for each in retained if each.subject.key(by) in keys}
         sequences = list({*alerted, *(sequence for sequence, _ in found)})
         for hits in by_record(folder.alerts.hits_of(sequences)).values():
-            subject, row = hits[0].subject, row_for(engine.config.fields.entity, hits)
+            subject, row = hits[0].subject, row_for(engine, hits)
             if subject.key(by) in keys:
                 own = found.get(subject.record)
+                if own and row.amount is None:  # the alerts of format 1 have none
+                    row.amount = own.row.amount
                 found[subject.record] = Payment(
                     row, subject, hits, folder, own.stored if own else None
                 )
@@ -97,15 +99,16 @@ class Payments:
         return list(found.values())
 
 
-def row_for(entity: str | None, hits: Iterable[Hit]) -> Row:
+def row_for(engine: Engine, hits: Iterable[Hit]) -> Row:
     """The row of a record that has these alerts."""
     first, *_ = listed = list(hits)
-    row = row_of([hit.event for hit in listed], entity)
+    row = row_of([hit.event for hit in listed], engine.config.fields.entity)
     row.verdict = next((hit.state for hit in listed if hit.state in VERDICTS), "open")
-    return _addressed(row, first.subject)
+    return _addressed(row, first.subject, engine)
 
 
-def _addressed(row: Row, subject: Subject) -> Row:
+def _addressed(row: Row, subject: Subject, engine: Engine) -> Row:
+    row.sequence, row.is_too_old = subject.sequence, subject.sequence < engine.horizon.sequence
     row.record_key = opaque(subject.record_key)
     row.entity_key = opaque(subject.entity_key) if subject.entity_key else ""
     if row.entity_key and "*" in row.entity:  # two cards may end alike
@@ -134,7 +137,13 @@ def _payments_in(folder: Folder, group: str, parts: list[Found]) -> Iterator[Pay
         fields = {name: values[place] for name, values in texts.items()}
         entity = fields.pop(config.fields.entity or "", None) or ""
         row = Row(record_id, time, amount, entity, fields, group if config.window.grouped else None)
-        yield Payment(_addressed(row, subject), subject, [], folder, (group, int(numbers[place])))
+        yield Payment(
+            _addressed(row, subject, folder.engine),
+            subject,
+            [],
+            folder,
+            (group, int(numbers[place])),
+        )
 
 
 def _recency(payment: Payment) -> tuple[str, int]:

@@ -41,15 +41,20 @@ class Folder(NamedTuple):
 
     def search_for(self, query: Query, **changes: object) -> Search:
         entity, record = query["entity"], query["record_id"]
-        return query.search._replace(
+        search = query.search._replace(
             entities=self.keys_for("entity", entity) if entity else None,
             records=self.keys_for("record", record) if record else None,
             **changes,  # type: ignore[arg-type]
         )
+        # What is to be reviewed is what can still be given a verdict.
+        is_to_review = search.per_record and search.state == "open" and not query["from"]
+        start = self.engine.horizon.time if is_to_review else None
+        return search if start is None else search._replace(start=start)
 
 
 class Listed(NamedTuple):
     cursor: Cursor
+    folder: Folder
     hit: Hit
     of_record: list[Hit]  # all its record's alerts, if they were asked for
 
@@ -97,7 +102,7 @@ class Review:
             records = by_record(hits)
             for number in own.keys() & hits.keys():
                 hit = hits[number]
-                listed[own[number]] = Listed(own[number], hit, records[hit.subject.record])
+                listed[own[number]] = Listed(own[number], folder, hit, records[hit.subject.record])
         following = cursors[limit - 1] if len(cursors) > limit else None
         return [listed[each] for each in cursors if each in listed], following
 

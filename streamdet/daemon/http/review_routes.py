@@ -12,6 +12,7 @@ from werkzeug.exceptions import BadRequest, Forbidden, NotFound, ServiceUnavaila
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.core.masking import mask_unparsed
 from streamdet.daemon.http.access import has_token, is_same_origin, names_loopback
+from streamdet.daemon.http.query import keys_in
 from streamdet.daemon.status import Status
 
 # A daemon that nobody watches is spared these.
@@ -51,7 +52,7 @@ def review_routes(token: str | None, status: Status, on_loopback: bool) -> Bluep
 
     def view(make: Callable[[Review, Mapping[str, str]], str | None]) -> Response:
         with review() as opened:
-            for name in ("entity", "record_id", "id"):
+            for name in ("entity", "record_id", "id", "also"):
                 if _may_be_a_card(text := request.args.get(name, "")):
                     return _see(pages().address_for(opened, text.strip()))
             html = make(opened, request.args)
@@ -108,7 +109,7 @@ def _refuse_while_starting(status: Status) -> None:
 
 def _may_be_a_card(text: str) -> bool:
     data = text.encode()[:200]
-    return not text.startswith("k") and mask_unparsed(data, len(data)) != data
+    return not keys_in(text) and mask_unparsed(data, len(data)) != data
 
 
 def _see(address: str) -> Response:

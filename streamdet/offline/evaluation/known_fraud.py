@@ -80,6 +80,13 @@ class KnownFraud:
             return _labels_in(batch, self._column)
         return np.isin(id_keys(batch, self._config.fields.id, NO_SECRET), self._fraud_keys)
 
+    def said_of(self, batch: Batch) -> list[bool | None]:
+        """Whether each record is fraud. A file of labels does not vouch for those that it lacks."""
+        if not self.is_scored:
+            return [None] * len(batch)
+        frauds = self.is_fraud(batch).tolist()
+        return list(frauds) if self._column else [each or None for each in frauds]
+
     def due_before(self, batch: Batch | None) -> list[Labels]:
         """The labels to feed before a batch, or at the end of the input."""
         due, times = [], batch.times() if batch is not None else None

@@ -15,7 +15,7 @@ from streamdet.offline.table_files import distinct_columns
 from streamdet.sources.infer import vocabulary
 from streamdet.sources.infer.profile import words_in
 
-_SAMPLE = 20_000
+_SAMPLE, _MAX_COMPARISONS, _NEAREST = 20_000, 20_000_000, 10
 _SECOND_SHARE = 0.5  # of the largest gap, from which another column is named too
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,10})(\.[0-9]{1,6})?")
 
@@ -33,6 +33,7 @@ class Ranking:
         self._table, self._radius, points = table, radius, table.points
         rows = np.unique(np.linspace(0, points.rows - 1, min(points.rows, _SAMPLE), dtype=np.int64))
         sample = points.take(rows) if len(rows) else np.zeros((1, points.dimensions))
+        self._sample = sample
         self._usual = np.median(sample / 2, axis=0) * 2
 
     @np.errstate(over="ignore")
@@ -43,7 +44,10 @@ class Ranking:
         gaps = np.minimum(abs(points[1:] - points[0]), LARGEST)
         measures = np.array([(each.neighbors or 0) - (each.score or 0.0) for each in outliers])
         order = np.lexsort((-np.hypot.reduce(gaps, axis=1), measures)).tolist()
-        return [Ranked(outliers[n], points[n + 1], self._why(outliers[n], gaps[n])) for n in order]
+        reasons = [(own, self._usual) for own in gaps] if self._radius else self._local(points[1:])
+        return [
+            Ranked(outliers[n], points[n + 1], self._why(outliers[n], *reasons[n])) for n in order
+        ]
 
     def table(self, ranked: Sequence[Ranked]) -> pa.Table:
         outliers = [each.outlier for each in ranked]
@@ -63,16 +67,28 @@ class Ranking:
         }
         return distinct_columns(("", own), ("field_", values | others))
 
-    def _why(self, outlier: Outlier, gaps: Floats) -> str:
+    def _local(self, points: Floats) -> list[tuple[Floats, Floats]]:
+        """Each point's gaps from the sampled rows that are most like it, and their usual values."""
+        sample = self._sample[:: 1 + len(self._sample) * len(points) // _MAX_COMPARISONS]
+        self._table.points.transform(scaled := sample.copy())
+        found = []
+        for point in points:
+            distances = np.hypot.reduce(abs(scaled - point), axis=1)
+            nearest = np.argpartition(distances, min(_NEAREST, len(sample) - 1))[: _NEAREST + 1]
+            usual, middle = (np.median(each[nearest] / 2, axis=0) * 2 for each in (sample, scaled))
+            found.append((np.minimum(abs(point - middle), LARGEST), usual))
+        return found
+
+    def _why(self, outlier: Outlier, gaps: Floats, usual: Floats) -> str:
         names = self._table.columns
         leading = [n for n in np.argsort(-gaps)[:2] if gaps[n] >= _SECOND_SHARE * gaps.max()]
         facts = ", and ".join(
             f"{names[n]} is {short_number(outlier.values[names[n]])} against the usual "
-            f"{short_number(self._usual[n])}"
+            f"{short_number(usual[n])}"
             for n in leading
         )
         if outlier.score is not None:
-            return f"{facts}; {times_over(outlier.score)} more isolated than the rows most like it"
+            return f"{facts} among the rows most like it; {times_over(outlier.score)} more isolated"
         count = outlier.neighbors
         near = f"{count or 'no'} other row{'s lie' if count and count > 1 else ' lies'}"
         return f"{facts}; {near} within {self._radius:g} of it"

@@ -125,7 +125,11 @@ class Partition:
             self.dry_since = min(self.dry_since, as_of)
             if as_of - self.dry_since > _DRY_SECONDS:
                 self._end = self.position.next
-                self._stop = self._stop if self._until is None else self.position.next
+                if self._until is not None:
+                    self._stop = self._end
+                    log.warning(
+                        "partition %d gives nothing from offset %d on", self.number, self._end
+                    )
 
     def unpack(self, enough_bytes: int) -> Messages | None:
         """The next of the messages that were fetched, which the position then passes."""

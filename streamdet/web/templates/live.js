@@ -96,9 +96,10 @@ function display(key, verdict) {
 
 async function save({ key, id }, verdict) {
   try {
-    const body = JSON.stringify([{ id: key, verdict }]);
-    const { matched } = await ask("api/labels", { method: "POST", body }, 30000);
-    if (!matched) throw new Error("it is older than labels.horizon, or no longer retained");
+    // A sequence may have more digits than a number here can hold.
+    const [recordKey, sequence] = key.split(" ");
+    const body = `[{"id": "${recordKey}", "verdict": "${verdict}", "sequence": ${sequence}}]`;
+    await ask("api/labels", { method: "POST", body }, 30000);
   } catch (error) {
     const cause = error.name === "Error" ? error.message : "the daemon does not answer";
     tell(`The verdict on ${id} was not saved: ${cause}.`, true);
@@ -108,18 +109,20 @@ async function save({ key, id }, verdict) {
   return true;
 }
 
-function give(item, wanted) {
-  if (!item?.querySelector("[data-give]")) return;
+function give(item, wanted, mayWithdraw = false) {
+  if (!item) return;
+  if (!item.querySelector("[data-give]")) return tell(`${item.dataset.id} cannot be given a verdict.`, true);
   // The focus moves at once, so that keys can be pressed as fast as one reads.
-  if (item.matches(".row") && item.dataset.verdict !== wanted) move(1, item, false);
+  if (item.matches(".row") && !(mayWithdraw && item.dataset.verdict === wanted)) move(1, item, false);
   saving = saving.then(async () => {
     const { key, id, verdict: before } = item.dataset;
-    const verdict = before === wanted ? "open" : wanted;
+    const verdict = mayWithdraw && before === wanted ? "open" : wanted;
     if (!(await save({ key, id }, verdict))) return;
     given.push({ key, id, before, page: item.id === "case" ? location.href : null });
     const text = verdict === "open" ? `The verdict on ${id} is withdrawn.` : `${id} is marked as ${verdict}.`;
     tell(text);
-    if (item.id === "case" && verdict !== "open" && nextLink) {
+    const isLast = item.id === "case" || (!item.nextElementSibling && !mayWithdraw);
+    if (isLast && verdict !== "open" && nextLink) {
       sessionStorage.told = text;
       nextLink.click();
     }
@@ -150,7 +153,7 @@ function move(step, from = document.activeElement.closest("#queue .row"), mayTur
 }
 
 document.addEventListener("click", ({ target }) => {
-  if (target.dataset.give) give(target.closest("[data-key]"), target.dataset.give);
+  if (target.dataset.give) give(target.closest("[data-key]"), target.dataset.give, true);
   else if (target.closest("#toast button")) undo();
   if (!target.closest("#health")) byId("health").open = false;
 });
@@ -159,7 +162,7 @@ document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (key === "Escape") {
     byId("health").open = false;
-    if (target.matches("input")) target.blur();
+    if (target.matches("input, select")) target.blur();
   }
   if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select")) return;
   const item = byId("case") ?? target.closest("#queue .row");
