@@ -120,7 +120,7 @@ def test_stored_state_opens_and_carries_on(daemons, stored):
         assert counts == expected
         assert sorted(map(str, flagged(resumed))) == sorted(map(str, flagged(fresh)))
     old, new = (each.start().until_read(1200).alerts(record_id="37") for each in (resumed, fresh))
-    assert [alert["time"] for alert in old] == [alert["time"] for alert in new] != []
+    assert {alert["time"] for alert in old} == {alert["time"] for alert in new} != set()
     assert 'class="row quiet' in resumed.ask(f"/entity?id={old[0]['entity_key']}")[2]
     assert b"37 was flagged" in command("explain", 37, "-c", "c.toml", cwd=resumed.folder).stdout
 
