@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 lazy import msgspec
 
-from streamdet.cli.inputs import Input, input_options
+from streamdet.cli.inputs import input_options
 from streamdet.cli.options import USUAL_CONFIG, label_options, optional_config, order_option
 from streamdet.cli.outputs import progress
 from streamdet.cli.text import aligned, printable
 from streamdet.core.errors import ConfigError
+from streamdet.offline.inputs import Input
 lazy from streamdet.alerts.text import number
 lazy from streamdet.core.batch import Origin
 lazy from streamdet.core.events import place_of
@@ -49,9 +50,7 @@ def explain(
     if given.paths:
         config, known = given.with_labels(labels)
         with progress(to_stdout=False) as show:
-            replay = Replay(
-                given.files(config, labels.column), given.is_sorted(config, order), show
-            )
+            replay = Replay(given.read(config, labels.column), given.is_sorted(config, order), show)
             explanations = explain_replayed(config, replay, known, record_id)
     elif any(labels):
         raise ConfigError("the state has its own labels; the options for labels need a FILE")

@@ -11,11 +11,12 @@ import click
 lazy import msgspec
 lazy import numpy as np
 
-from streamdet.cli.inputs import Input, infer_roles, input_options
+from streamdet.cli.inputs import input_options
 from streamdet.cli.options import FILE, USUAL_CONFIG
 from streamdet.cli.outputs import result_files
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError, StreamdetError
+from streamdet.offline.inputs import Input, infer_roles
 lazy from streamdet.config.load import parse_config
 lazy from streamdet.config.write import default_settings, with_daemon_tables
 lazy from streamdet.core.batch import InputSchema

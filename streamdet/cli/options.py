@@ -39,7 +39,7 @@ def label_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gather(*arguments: Any, **options: Any) -> None:
-        given = (options.pop(name) for name in ("label", "labels", "label_delay", "label_time"))
+        given = [options.pop(name) for name in ("label", "labels", "label_delay", "label_time")]
         labels = LabelOptions(*given)
         command(*arguments, labels=labels, **options)
 

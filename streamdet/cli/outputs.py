@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from streamdet.cli.text import tell
-from streamdet.core.errors import StreamdetError
 from streamdet.core.result_files import ResultFiles
 lazy from streamdet.cli.terminal import progress_bar
 lazy from streamdet.config.schema import Config
@@ -26,11 +25,9 @@ def result_files(
     written: Sequence[Path | None],
     read: Sequence[Path | str | None],
     config: Config | None = None,
-    *,
-    to_sinks: bool = False,
 ) -> ResultFiles:
     """Open a command's files, so that it fails now rather than after a long run."""
-    refuse_overwriting(written, read, config, to_sinks=to_sinks)
+    refuse_overwriting(written, read, config)
     return ResultFiles(written)
 
 
@@ -40,12 +37,6 @@ def progress(*, to_stdout: bool) -> AbstractContextManager[ShowProgress | None]:
     if piped or not sys.stderr.isatty():
         return nullcontext()
     return progress_bar()
-
-
-def refuse_unusable(counts: Counts, reject: Reject | None) -> None:
-    """Raise if every row was rejected. `reject` is the first."""
-    if reject and counts.rejected == counts.read:
-        raise StreamdetError(f"no row could be used; the first, {reject.place}: {reject.reason}")
 
 
 def print_summary(summary: Counts, reject: Reject | None, began: float, *notes: str) -> None:

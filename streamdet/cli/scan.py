@@ -13,14 +13,14 @@ import click
 lazy import msgspec
 
 from streamdet.cli.options import FILE, encoding_option, out_option, report_option, summary_option
-from streamdet.cli.outputs import print_summary, progress, refuse_unusable, result_files
+from streamdet.cli.outputs import print_summary, progress, result_files
 from streamdet.core.errors import ConfigError
 from streamdet.core.result_files import ResultFile
 lazy from streamdet.cli.terminal import print_outliers
 lazy from streamdet.config.features import MAX_FEATURES
 lazy from streamdet.core.batch import InputSchema
 lazy from streamdet.core.events import Outlier, Reject
-lazy from streamdet.offline.replay import Readable
+lazy from streamdet.offline.replay import Readable, refuse_unusable
 lazy from streamdet.offline.scan.cluster import cluster_at
 lazy from streamdet.offline.scan.ranking import Ranking
 lazy from streamdet.offline.scan.scan import Question, Scan

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 lazy import msgspec
 
-from streamdet.cli.inputs import Input, input_options
+from streamdet.cli.inputs import input_options
 from streamdet.cli.options import (
     FILE,
     USUAL_CONFIG,
@@ -16,13 +16,14 @@ from streamdet.cli.options import (
     order_option,
     report_option,
 )
-from streamdet.cli.outputs import progress, refuse_unusable, result_files
+from streamdet.cli.outputs import progress, result_files
 from streamdet.cli.text import aligned, tell
 from streamdet.core.errors import ConfigError, StreamdetError, quote
+from streamdet.offline.inputs import Input
 lazy from streamdet.config.write import with_choice, with_min_score
 lazy from streamdet.offline.evaluation.evaluator import Evaluator
 lazy from streamdet.offline.evaluation.known_fraud import LabelOptions
-lazy from streamdet.offline.replay import Replay
+lazy from streamdet.offline.replay import Replay, refuse_unusable
 lazy from streamdet.offline.score_tables import LIMIT_NOTE, trial_table
 lazy from streamdet.offline.table_files import encode_table, table_suffix
 lazy from streamdet.offline.tune import Tuned
@@ -83,7 +84,7 @@ def tune(
     read = [None if write else given.config_path, labels.path, *given.paths]
     with result_files([out, report, target if write else None], read, config) as files:
         with progress(to_stdout=False) as show:
-            replay = Replay(given.files(config, labels.column), ordered, show)
+            replay = Replay(given.read(config, labels.column), ordered, show)
             tuned = run_trials(config, replay, evaluator, listed, per_day)
         refuse_unusable(tuned.pipeline.counts, tuned.pipeline.first_reject)
         is_chosen = any(t.chosen for t in tuned.trials) or any(t.chosen for t in tuned.score_trials)

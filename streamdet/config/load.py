@@ -28,11 +28,7 @@ _TOML_WORDS = {"object": "table", "str": "text", "int": "whole number", "float":
 def load_config(path: Path, *, connecting: bool = False) -> Config:
     """Only if `connecting` must the environment hold what its source and sinks refer to."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise ConfigError(f"a config may have at most {_MAX_BYTES >> 20} MB")
-        config = parse_config(tomllib.loads(data.decode("utf-8-sig")), path.parent, connecting)
+        config = parse_config(read_tables(path), path.parent, connecting)
         if connecting:
             check_addresses(config)
         return config
@@ -42,6 +38,14 @@ def load_config(path: Path, *, connecting: bool = False) -> Config:
         raise ConfigError(f"{path} is not a TOML file: {error}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def read_tables(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"a config may have at most {_MAX_BYTES >> 20} MB")
+    return tomllib.loads(data.decode("utf-8-sig"))
 
 
 def parse_config(tables: dict[str, Any], folder: Path = Path(), connecting: bool = False) -> Config:

@@ -2,8 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 
@@ -22,6 +24,14 @@ def _helpers() -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=_helpers.cache_clear)
+_OWN_HELPERS = ContextVar[ThreadPoolExecutor | None]("helpers", default=None)
+
+
+@contextmanager
+def passing_threads() -> Iterator[None]:
+    """Share work meanwhile among threads that end with the block."""
+    with ThreadPoolExecutor(core_count(), "streamdet") as helpers, _OWN_HELPERS.set(helpers):
+        yield
 
 
 def on_all_cores[Items: (Ints, range)](
@@ -45,7 +55,8 @@ def on_all_cores[Items: (Ints, range)](
         finally:
             deque(parts, 0)  # after an error, the other threads find nothing left
 
-    helping = [_helpers().submit(take_parts) for _ in range(threads - 1)]
+    helpers = _OWN_HELPERS.get() or _helpers()
+    helping = [helpers.submit(take_parts) for _ in range(threads - 1)]
     take_parts()
     for helper in helping:
         if not helper.cancel():  # it may be queued behind another caller's long task

@@ -81,7 +81,7 @@ class Index:
     def update_bounds(self) -> None:
         if len(leaves := np.flatnonzero(self._unbounded)):
             least = self._per_node(self._extremes[0], -1)
-            self._share(
+            self.share(
                 lambda part: bound_leaves(
                     self.tree, part, self._extremes, least, self._stack(), self.bounds
                 ),
@@ -90,9 +90,14 @@ class Index:
             self._unbounded[:] = False
 
     def score(self, leaves: Ints, scores: Floats) -> None:
-        self._share(
+        self.share(
             lambda part: score_leaves(self.tree, self.lists, part, self.lookup(), scores), leaves
         )
+
+    def scores(self) -> Floats:
+        """Of each of the window's records."""
+        self.score(self.leaves, by_slot := np.empty(len(self.lists.radius)))
+        return by_slot.take(self.slot_of.take(self._locations.window))
 
     def lookup(self) -> Lookup:
         return new_lookup(self.tree, self._occupied)
@@ -101,7 +106,7 @@ class Index:
         """New lists change k-distances, these the densities around, and those the bounds around."""
         tree, lists = self.tree, self.lists
         self._occupied = self._per_node(tree.leaves[:, LIVE].astype(np.float64))
-        self._share(
+        self.share(
             lambda part: repair(
                 tree,
                 lists,
@@ -115,7 +120,7 @@ class Index:
         )
         tree.leaves[:, FRESH] = 0
         leaves = self._reached(leaves)
-        self._share(
+        self.share(
             lambda part: measure_reach(tree, lists, part, self.lookup(), self._extremes), leaves
         )
         self._unbounded[self._reached(leaves)] = True
@@ -139,6 +144,6 @@ class Index:
     def _stack(self) -> Ints:
         return np.empty(self.tree.sizes[NODES] + 1, np.int64)
 
-    def _share(self, work: Callable[[Ints], None], leaves: Ints) -> None:
+    def share(self, work: Callable[[Ints], None], leaves: Ints) -> None:
         effort = self.lists.wanted * max(1, self.tree.blocks.shape[1] // 2)
         on_all_cores(work, leaves, max(1, _WORK_PER_THREAD // effort))

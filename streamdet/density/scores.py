@@ -24,7 +24,7 @@ from streamdet.density.lists import (
     fact,
     prefetch_list,
 )
-from streamdet.density.search import copy_point, next_leaf
+from streamdet.density.search import Seekers, copy_point, next_leaf
 from streamdet.density.tree import LIVE, NODES, Tree, sized_tree
 
 
@@ -50,19 +50,23 @@ def new_lookup(tree: Tree, occupied: Floats) -> Lookup:
 @kernel
 def look_up(tree: Tree, lists: Lists, slot: int, room: Lookup) -> int:
     """Put the other locations within a location's k-distance into `room`; return how many."""
-    leaf, at, count = slot // LANES, slot % LANES, 0
-    limit = room.limits[at] = fact(lists, slot, K_SQUARE)
-    point, depth = room.point, 1
-    copy_point(tree, leaf, at, point)
-    room.stack[0] = 0
+    seeker = Seekers(tree, slot // LANES, 1 << slot % LANES, slot // LANES)
+    return gather_within(tree, seeker, fact(lists, slot, K_SQUARE), room)
+
+
+@inline
+def gather_within(tree: Tree, seeker: Seekers, limit: float, room: Lookup) -> int:
+    """Put the locations within a squared distance of one seeker into `room`; return how many."""
+    at, point, depth, count = first_lane(seeker.lanes), room.point, 1, 0
+    copy_point(seeker.home, seeker.leaf, at, point)
+    room.limits[at], room.stack[0] = limit, 0
     while True:
-        other, near, depth = next_leaf(
-            tree, leaf, 1 << at, room.limits, room.occupied, room.stack, depth
-        )
+        other, near, depth = next_leaf(tree, seeker, room.limits, room.occupied, room.stack, depth)
         if not near:
             return count
         squares = squared_distances(tree.blocks, other, point, limit)
-        hits = tree.leaves[other, LIVE] & at_most(squares, splat(limit)) & ~((other == leaf) << at)
+        hits = tree.leaves[other, LIVE] & at_most(squares, splat(limit))
+        hits &= ~((other == seeker.own_leaf) << at)
         while hits:
             hit, hits = first_lane(hits), hits & (hits - 1)
             room.slots[count], room.squares[count] = other * LANES + hit, lane(squares, hit)
@@ -97,6 +101,31 @@ def ratio(own: float, other: float) -> float:
     return 1.0 if own == other else own / other
 
 
+@inline
+def mean_reach(
+    lists: Lists, slots: Int32s, squares: Floats, copies: float, k_square: float
+) -> float:
+    """Of a record with these neighbouring locations, and so many `copies` at its own."""
+    total, error, count = copies * math.sqrt(k_square) if copies else 0.0, 0.0, copies
+    for place in range(len(slots)):
+        weight = fact(lists, slots[place], WEIGHT)
+        reach = math.sqrt(max(squares[place], fact(lists, slots[place], K_SQUARE)))
+        total, error = _add(total, error, weight * reach)
+        count += weight
+    return _mean(total, error, count)
+
+
+@inline
+def outlier_factor(lists: Lists, slots: Int32s, own: float, copies: float) -> float:
+    """Of a record whose mean reach distance is `own`."""
+    total, error, count = copies, 0.0, copies
+    for other in slots:
+        weight = fact(lists, other, WEIGHT)
+        total, error = _add(total, error, weight * ratio(own, fact(lists, other, MEAN_REACH)))
+        count += weight
+    return _mean(total, error, count)
+
+
 @kernel
 def measure_reach(tree: Tree, lists: Lists, leaves: Ints, room: Lookup, extremes: Floats) -> None:
     """Mean reach distances. Per leaf, `extremes` gets the least and most, and the most k-square."""
@@ -107,17 +136,12 @@ def measure_reach(tree: Tree, lists: Lists, leaves: Ints, room: Lookup, extremes
             slot, left = natural(leaf * LANES + first_lane(left)), left & (left - 1)
             prefetch_list(lists, min(slot + LANES, len(lists.slots) - 1))
             slots, squares = _neighbourhood(tree, lists, slot, room)
-            count = fact(lists, slot, WEIGHT) - 1
-            total, error = count * math.sqrt(fact(lists, slot, K_SQUARE)) if count else 0.0, 0.0
-            for place in range(len(slots)):
-                weight = fact(lists, slots[place], WEIGHT)
-                reach = math.sqrt(max(squares[place], fact(lists, slots[place], K_SQUARE)))
-                total, error = _add(total, error, weight * reach)
-                count += weight
-            mean = lists.facts[slot, MEAN_REACH] = _mean(total, error, count)
+            copies, k_square = fact(lists, slot, WEIGHT) - 1, fact(lists, slot, K_SQUARE)
+            mean = mean_reach(lists, slots, squares, copies, k_square)
+            lists.facts[slot, MEAN_REACH] = mean
             least = min(least, mean)
             most = max(most, mean)
-            widest = max(widest, fact(lists, slot, K_SQUARE))
+            widest = max(widest, k_square)
         extremes[0, leaf], extremes[1, leaf], extremes[2, leaf] = least, most, widest
 
 
@@ -130,12 +154,5 @@ def score_leaves(tree: Tree, lists: Lists, leaves: Ints, room: Lookup, scores: F
         while left:
             slot, left = natural(leaf * LANES + first_lane(left)), left & (left - 1)
             slots, _ = _neighbourhood(tree, lists, slot, room)
-            own, count = fact(lists, slot, MEAN_REACH), fact(lists, slot, WEIGHT) - 1
-            total, error = count, 0.0
-            for other in slots:
-                weight = fact(lists, other, WEIGHT)
-                total, error = _add(
-                    total, error, weight * ratio(own, fact(lists, other, MEAN_REACH))
-                )
-                count += weight
-            scores[slot] = _mean(total, error, count)
+            own, copies = fact(lists, slot, MEAN_REACH), fact(lists, slot, WEIGHT) - 1
+            scores[slot] = outlier_factor(lists, slots, own, copies)

@@ -33,9 +33,18 @@ from streamdet.density.lists import (
     kth_place,
     update_size,
 )
-from streamdet.density.tree import AXIS, LEAF, LEFT, LIVE, NODE, NODES, Tree
+from streamdet.density.tree import AXIS, LEAF, LEFT, LIVE, NODE, NODES, NONE, Tree
 
 Pair = tuple[Lanes, Lanes]  # squares, and their slots
+
+
+class Seekers(NamedTuple):
+    """Some locations of one leaf, whose neighbours are wanted."""
+
+    home: Tree
+    leaf: int
+    lanes: int
+    own_leaf: int  # `leaf` if they are in the tree that is searched, and else NONE
 
 
 class Scratch(NamedTuple):
@@ -64,19 +73,20 @@ def new_scratch(tree: Tree, changes: Tree, lists: Lists) -> Scratch:
 
 @inline
 def next_leaf(
-    tree: Tree, leaf: int, lanes: int, limits: Floats, occupied: Floats, stack: Ints, depth: int
+    tree: Tree, seekers: Seekers, limits: Floats, occupied: Floats, stack: Ints, depth: int
 ) -> tuple[int, int, int]:
-    """Go on with a walk of the nodes that are occupied and within the `limits` of a leaf's `lanes`.
+    """Go on with a walk of the nodes that are occupied and within the `limits` of the seekers.
 
     Returns the next leaf, the lanes that it matters to (none at the end), and the stack's depth.
     """
-    own = tree.boxes[natural(tree.leaves[leaf, NODE])]
+    home, leaf, lanes, _ = seekers
+    own = home.boxes[natural(home.leaves[leaf, NODE])]
     while depth:
         depth = natural(depth - 1)
         node = natural(stack[depth])
         if not occupied[node]:
             continue
-        gaps = squared_gaps_to_box(tree.blocks, leaf, tree.boxes[node])
+        gaps = squared_gaps_to_box(home.blocks, leaf, tree.boxes[node])
         near = lanes & at_most(gaps, load(limits, (0,)))
         if not near:
             continue
@@ -99,18 +109,32 @@ def copy_point(tree: Tree, leaf: int, at: int, point: Floats) -> None:
 def search_leaf(
     tree: Tree, lists: Lists, leaf: int, lanes: int, occupied: Floats, scratch: Scratch
 ) -> None:
+    rank_nearest(tree, lists, Seekers(tree, leaf, lanes, leaf), occupied, scratch)
+    while lanes:
+        at, lanes = natural(first_lane(lanes)), lanes & (lanes - 1)
+        slot = natural(leaf * LANES + at)
+        _keep_list(lists, slot, scratch.ranked[at], scratch.limits[at], scratch.at_zero[at])
+
+
+@inline
+def rank_nearest(
+    tree: Tree, lists: Lists, seekers: Seekers, occupied: Floats, scratch: Scratch
+) -> None:
+    """Fill in the scratch's `ranked`, `limits` and `at_zero`. An outsider ranks those at 0 too."""
     ranked, limits, dimensions = scratch.ranked, scratch.limits, tree.blocks.shape[1] - 1
     last = natural(lists.wanted - 1)
-    left = lanes
+    home, leaf, left, own_leaf = seekers
     while left:
         at, left = natural(first_lane(left)), left & (left - 1)
-        copy_point(tree, leaf, at, scratch.points[at][:dimensions])
+        copy_point(home, leaf, at, scratch.points[at][:dimensions])
         limits[at], scratch.at_zero[at] = LARGEST, 0
         for first in range(0, ranked.shape[2], LANES):
             store(ranked, (at, 0, first), splat(np.inf))
     # The leaf itself comes first, which gives limits that rule out most of the others.
-    other, near = leaf, lanes
+    other, near = own_leaf, seekers.lanes
     scratch.stack[0], depth = 0, 1
+    if own_leaf == NONE:
+        other, near, depth = next_leaf(tree, seekers, limits, occupied, scratch.stack, depth)
     while near:
         live = tree.leaves[other, LIVE]
         while near:
@@ -118,8 +142,8 @@ def search_leaf(
             squares = squared_distances(
                 tree.blocks, other, scratch.points[at][:dimensions], limits[at]
             )
-            hits = live & at_most(squares, splat(limits[at])) & ~((other == leaf) << at)
-            piled = hits & at_most(squares, splat(0.0))
+            hits = live & at_most(squares, splat(limits[at])) & ~((other == own_leaf) << at)
+            piled = hits & at_most(squares, splat(-1.0 if own_leaf == NONE else 0.0))
             if hits:
                 store(scratch.squares, (0,), squares)
                 _rank(ranked, at, scratch.squares, hits & ~piled, other * LANES)
@@ -128,14 +152,9 @@ def search_leaf(
                 hit, piled = first_lane(piled), piled & (piled - 1)
                 scratch.at_zero[at] += fact(lists, other * LANES + hit, WEIGHT)
         while True:
-            other, near, depth = next_leaf(
-                tree, leaf, lanes, limits, occupied, scratch.stack, depth
-            )
-            if other != leaf or not near:
+            other, near, depth = next_leaf(tree, seekers, limits, occupied, scratch.stack, depth)
+            if other != own_leaf or not near:
                 break
-    while lanes:
-        at, lanes = natural(first_lane(lanes)), lanes & (lanes - 1)
-        _keep_list(lists, natural(leaf * LANES + at), ranked[at], limits[at], scratch.at_zero[at])
 
 
 @inline

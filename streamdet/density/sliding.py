@@ -40,11 +40,7 @@ class SlidingLof:
 
     def scores(self) -> Floats:
         """Of each of the window's records."""
-        if not (index := self.index):
-            return np.empty(0)
-        by_slot = np.empty(len(index.lists.radius))
-        index.score(index.leaves, by_slot)
-        return by_slot.take(index.slot_of.take(self.locations.window))
+        return self.index.scores() if self.index else np.empty(0)
 
     def top(self, count: int, floor: float = -np.inf) -> tuple[Ints, Floats]:
         """DODMD's search: a threshold from the sparsest leaves, then leaves by falling bound."""

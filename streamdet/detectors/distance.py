@@ -21,13 +21,11 @@ from streamdet.distance.grid import SlidingGrid
 from streamdet.distance.hiding import HidingGrid
 from streamdet.distance.lattice import MAX_GRID_DIMENSIONS, MAX_RADIUS
 from streamdet.distance.nearest import NUMBER, SQUARE, Evidence
+from streamdet.distance.radius import learn_radius
 from streamdet.distance.sliding_colours import ColouredGrid
 from streamdet.distance.threshold import Threshold
 from streamdet.features.calibration import Calibration
 
-_FLAGGED_IN_WARMUP = 0.02
-# An attack on more of the warm-up than that must not widen the radius without bound.
-_MOST_ATTACKED, _MAX_WIDENING = 0.1, 10
 _EARLY_SCORE = 10  # from which a record of the warm-up alerts on arrival
 
 
@@ -57,13 +55,8 @@ class DistanceDetector(Detector):
         radius = config.distance.radius or calibration.radius
         if not radius:
             points = calibration.points(values)
-            least = _least_radius(points)
-            radius = radius_flagging(_FLAGGED_IN_WARMUP, config.distance, points, least)
-            if radius > least:
-                narrow = radius_flagging(
-                    _MOST_ATTACKED, config.distance, points, least / _MAX_WIDENING
-                )
-                radius = max(min(radius, _MAX_WIDENING * narrow), least)
+            flagging = partial(radius_flagging, config.distance, points)
+            radius = learn_radius(flagging, _least_radius(points))
         return replace(calibration, radius=radius)
 
     @classmethod
@@ -203,7 +196,7 @@ class DistanceDetector(Detector):
         )
 
 
-def radius_flagging(share: float, settings: Distance, points: Floats, least: float) -> float:
+def radius_flagging(settings: Distance, points: Floats, share: float, least: float) -> float:
     """The radius at which this share of the points are outliers among themselves, or `least`."""
     threshold = _threshold_of(settings)
     if len(points) <= threshold.at(len(points)):

@@ -66,7 +66,7 @@ def gather_evidence(
         ranked = evidence.nearest[index]
         heap = scratch[: max(needed, len(ranked))]
         row = number - base
-        _find_nearest(cells, records.homes[row], records.points[row], since, until, number, heap)
+        find_nearest(cells, records.homes[row], records.points[row], since, until, number, heap)
         _rank_nearest(heap, ranked)
         similar = 0
         for entry in range(len(heap)):
@@ -77,7 +77,7 @@ def gather_evidence(
 
 
 @inline
-def _find_nearest(
+def find_nearest(
     cells: Cells, home: int, point: Floats, since: int, until: int, itself: int, heap: Floats
 ) -> None:
     """Fill the (k, 2) `heap` with squared distances and record numbers, the farthest in row 0.

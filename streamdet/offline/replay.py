@@ -6,9 +6,12 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from streamdet.core.batch import Batch
+from streamdet.core.errors import StreamdetError
+from streamdet.core.events import Reject
 from streamdet.offline.read_ahead import ReadAhead
 from streamdet.sources.files.ordering import TimeOrder
 lazy from streamdet.offline.evaluation.known_fraud import KnownFraud
+lazy from streamdet.pipeline.counts import Counts
 lazy from streamdet.pipeline.pipeline import Pipeline
 lazy from streamdet.pipeline.stats import stage_of, stats_of
 lazy from streamdet.pipeline.step import Step, log_notices
@@ -84,6 +87,12 @@ class Replay(AbstractContextManager["Replay"]):
                 count = self._order.count if self._order else 0
                 self._show(Progress("reading", self._history.share_read, count))
             yield batch
+
+
+def refuse_unusable(counts: Counts, reject: Reject | None) -> None:
+    """Raise if every row was rejected. `reject` is the first."""
+    if reject and counts.rejected == counts.read:
+        raise StreamdetError(f"no row could be used; the first, {reject.place}: {reject.reason}")
 
 
 def _in_time_order(history: Readable, order: TimeOrder) -> Iterator[Batch]:

@@ -66,7 +66,7 @@ def find_radius_range(config: Config, opening: Iterable[Batch]) -> RadiusRange |
     calibration = group.window.state().calibration_at(0)
     assert calibration.radius
     points, current = calibration.points(warmups[group.name]), calibration.radius
-    smallest = radius_flagging(_MAX_FLAGGED, config.distance, points, current / 16)
+    smallest = radius_flagging(config.distance, points, _MAX_FLAGGED, current / 16)
     return RadiusRange(min(_rounded(smallest, round), current), current)
 
 

@@ -11,7 +11,7 @@ from streamdet.core.batch import Batch, InputSchema, Origin, Rejected
 from streamdet.core.errors import quote
 from streamdet.core.masking import mask_field
 from streamdet.sources.column_formats import ColumnFormats
-from streamdet.sources.numbers import read_numbers
+from streamdet.sources.numbers import is_numeric, read_numbers
 from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.times import NO_TIME, read_times
 
@@ -80,7 +80,7 @@ def decode(
     for name in schema.texts:
         raw = rows.columns[name] if name in rows.columns else pa.nulls(count)
         columns[f"text:{name}"] = text = as_text(raw)
-        if text.null_count > raw.null_count:
+        if text.null_count > raw.null_count and not is_numeric(raw):
             lost = np.asarray(text.is_null()) & np.asarray(raw.is_valid())
             reject(name, lost, _NOT_UTF8)
     for name in (

@@ -33,11 +33,12 @@ def is_numeric(column: pa.Array) -> bool:
 
 def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
     """The column's values, with NaN for each that is not a number."""
+    if pa.types.is_decimal(column.type) or column.type == pa.float32():
+        # By way of text, so that 12.34 is the same number as in a CSV file.
+        return _floats(column.cast(pa.string()).cast(pa.float64()))
     if is_numeric(column):
         return _floats(column.cast(pa.float64(), safe=False))
     text = as_text(column)
-    if pa.types.is_decimal(column.type):  # by way of text, which rounds correctly
-        return _floats(text.cast(pa.float64()))
     if decimal == ",":
         return _read_written(text, decimal)
     return read_apart(text, _USUAL, _plain, partial(_read_written, decimal=decimal))

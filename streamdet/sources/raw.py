@@ -39,10 +39,20 @@ def as_text(column: pa.Array) -> pa.StringArray:
     """Any column as text. Bytes that are not UTF-8 become null."""
     if column.type == pa.string():
         return column
+    if pa.types.is_floating(column.type):
+        return _float_texts(column)
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return pa.array(map(_text, column.to_pylist()), pa.string())
+
+
+def _float_texts(column: pa.Array) -> pa.StringArray:
+    """One blank makes a frame's ids and cards floats; they must not be spelt as 4.1e+15."""
+    floats = column.cast(pa.float64())
+    is_whole = pc.and_(pc.equal(pc.floor(floats), floats), pc.less(pc.abs(floats), 2.0**63))
+    whole = pc.if_else(is_whole, floats, None).cast(pa.int64(), safe=False).cast(pa.string())
+    return pc.coalesce(whole, pc.if_else(pc.is_nan(floats), None, column.cast(pa.string())))
 
 
 def _text(value: object) -> str | None:

@@ -10,6 +10,7 @@ from streamdet.core.metric import covered, covers, squared_gaps
 from streamdet.core.simd import LANES, at_most, first_lane, splat
 from streamdet.distance.cells import SPARE_BLOCKS, Cells, empty_cells, insert, place
 from streamdet.distance.counting import count_neighbours
+from streamdet.distance.nearest import SQUARE, find_nearest
 from streamdet.distance.partition import fit_partition, locate
 from streamdet.distance.records import HOMELESS
 
@@ -46,17 +47,34 @@ class Block:
         homes = self._homes if own else self._locate(points)
         _count_crowds(self._cells, self._sizes, points, homes, self._limit, wanted, counts)
         rows = np.flatnonzero(counts < wanted)
-        # Cell by cell, for the cache's sake; numpy sorts 16-bit keys in linear time.
-        coarse = homes[rows] >> max(0, len(self._sizes).bit_length() - 16)
-        rows = rows[np.argsort(coarse.astype(np.uint16), kind="stable")]
+        rows = self._by_cell(rows, homes)
 
         def search(part: Ints) -> None:
-            cells = self._cells._replace(counters=np.zeros(16, np.int64))  # one for each thread
+            cells = self._for_one_thread()
             if wanted > _MANY:
                 _count_cells(cells, self._sizes, points, homes, part, self._limit, wanted, counts)
             _search(cells, self._size, points, homes, part, self._limit, wanted, counts)
 
         on_all_cores(search, rows, max(4, _MIN_SEARCHES * _MANY // max(wanted, _MANY)))
+
+    def squared_reaches(self, points: Floats, rank: int) -> Floats:
+        """Each point's squared distance to its `rank`-th nearest here."""
+        homes, squares = self._locate(points), np.empty(len(points))
+
+        def search(part: Ints) -> None:
+            heap = np.empty((rank, 2))
+            _reach(self._for_one_thread(), self._size, points, homes, part, heap, squares)
+
+        on_all_cores(search, self._by_cell(np.arange(len(points)), homes), max(4, 4000 // rank))
+        return squares
+
+    def _by_cell(self, rows: Ints, homes: Int32s) -> Ints:
+        """For the cache's sake; numpy sorts 16-bit keys in linear time."""
+        coarse = homes[rows] >> max(0, len(self._sizes).bit_length() - 16)
+        return rows[np.argsort(coarse.astype(np.uint16), kind="stable")]
+
+    def _for_one_thread(self) -> Cells:
+        return self._cells._replace(counters=np.zeros(16, np.int64))
 
     def _locate(self, points: Floats) -> Int32s:
         homes = np.full(len(points), HOMELESS, np.int32)
@@ -152,3 +170,19 @@ def _search(
         counts[row] += count_neighbours(cells, homes[row], points[row], limit, first, size, short)[
             0
         ]
+
+
+@kernel
+def _reach(
+    cells: Cells,
+    size: int,
+    points: Floats,
+    homes: Int32s,
+    rows: Ints,
+    heap: Floats,
+    squares: Floats,
+) -> None:
+    first = min(size, 0)
+    for row in rows:
+        find_nearest(cells, homes[row], points[row], first, size, first - 1, heap)
+        squares[row] = heap[0, SQUARE]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from streamdet.config.schema import Config
@@ -17,6 +18,7 @@ from streamdet.core.errors import ConfigError, quote
 from streamdet.core.labels import FRAUD, Labels
 from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.reader import Files
+from streamdet.sources.frames import Frame
 from streamdet.sources.spec import LabelsConfig
 lazy from streamdet.features.keys import NO_SECRET, hash_texts, id_keys, with_keys
 lazy from streamdet.sources.kafka.history import TopicHistory
@@ -28,12 +30,17 @@ log = logging.getLogger(__name__)
 
 
 class LabelOptions(NamedTuple):
-    """What the command line says of labels."""
+    """What a run's options say of labels."""
 
     column: str | None = None
     path: Path | None = None
     delay: str | None = None
     time: str | None = None
+    frame: pa.Table | None = None  # in place of `path`
+
+    @property
+    def are_listed(self) -> bool:
+        return bool(self.path) or self.frame is not None
 
     @property
     def are_timed(self) -> bool:
@@ -49,9 +56,11 @@ class KnownFraud:
         delay = options.delay
         self._delay = parse_span("--label-delay", delay, zero=True).microseconds if delay else None
         listed = (
-            _read_given(config, options, encoding) if options.path else _read_configured(config)
+            _read_given(config, options, encoding)
+            if options.are_listed
+            else _read_configured(config)
         )
-        self.is_scored = bool(options.column or options.path or (listed and len(listed.ids)))
+        self.is_scored = bool(options.column or options.are_listed or (listed and len(listed.ids)))
         self._fraud_keys = _fraud_keys(listed) if listed else np.empty(0, np.int64)
         self._timed = None  # in the order of their times
         self._rejects = listed.rejects if listed else ()
@@ -108,7 +117,7 @@ class KnownFraud:
 
     def check_found(self, frauds: int) -> None:
         """`frauds` of the judged records were listed as fraud."""
-        if self._options.path and not frauds:
+        if self._options.are_listed and not frauds:
             raise ConfigError("none of the ids of fraud in --labels is that of a judged record")
         if frauds < len(self._fraud_keys) and not self._column:
             log.warning(
@@ -119,9 +128,9 @@ class KnownFraud:
 
 
 def _check(config: Config, options: LabelOptions) -> None:
-    if options.column and options.path:
+    if options.column and options.are_listed:
         raise ConfigError("give --label or --labels, and not both")
-    if options.time and (options.delay or not options.path):
+    if options.time and (options.delay or not options.are_listed):
         raise ConfigError(
             "--label-time is a column of the --labels file, in place of --label-delay"
         )
@@ -147,28 +156,31 @@ def _read_configured(config: Config) -> Labels | None:
     paths = [path for each in settings.paths for path in sorted(glob.glob(each, recursive=True))]
     if settings.paths and not paths:
         log.warning("no file matches labels.paths")
-    return _read_files(config, settings, paths) if paths else None
+    return _read_listed(config, settings, paths) if paths else None
 
 
 def _read_given(config: Config, options: LabelOptions, encoding: str | None) -> Labels:
-    settings, paths = config.labels or LabelsConfig(), [str(options.path)]
+    settings = config.labels or LabelsConfig()
+    given = [str(options.path)] if options.frame is None else options.frame
     settings = replace(
         settings, time=options.time or settings.time, encoding=encoding or settings.encoding
     )
     try:
-        return _read_files(config, settings, paths)
+        return _read_listed(config, settings, given)
     except MissingColumn as error:  # the file need not have all the columns of the config's
         named = {"id": settings.id, "verdict": settings.verdict}
         named |= {} if options.time else {"time": settings.time}
         lacking = {key: None for key, name in named.items() if name and error.lacks_any([name])}
-        return _read_files(config, replace(settings, **lacking), paths)
+        return _read_listed(config, replace(settings, **lacking), given)
 
 
-def _read_files(config: Config, settings: LabelsConfig, paths: list[str]) -> Labels:
+def _read_listed(config: Config, settings: LabelsConfig, given: list[str] | pa.Table) -> Labels:
     reader, form = LabelReader(settings, config.fields.id), config.fields.time_format
     # The records' format settles the order of day and month. Any other shows in the values.
     schema = reader.schema(form if form in ("day-first", "month-first") else None)
-    return _read(reader, Files(paths, schema, settings.encoding))
+    if isinstance(given, list):
+        return _read(reader, Files(given, schema, settings.encoding))
+    return _read(reader, Frame(given, schema))
 
 
 def _read(reader: LabelReader, batches: Iterable[Batch]) -> Labels:

@@ -15,7 +15,7 @@ from streamdet.sources.infer import vocabulary
 from streamdet.sources.numbers import read_numbers
 from streamdet.sources.times import NO_TIME, read_times, time_formats
 
-_SAMPLE_ROWS = 10_000
+SAMPLE_ROWS = 10_000
 _PROBES = 500  # values that are tried as numbers and times
 _MAJORITY = 0.6  # of a column's values; the rest may be faults
 _CARD_LIKE = r"[2-6]\d{3}(?:\d{9}|\W{1,3}\d{4,6}\W{1,3}\d{4})"
@@ -82,9 +82,9 @@ def profile(batches: Iterable[Batch]) -> tuple[list[Column], bool]:
     for batch in batches:
         rows += len(batch) + len(batch.rejected)
         tables.setdefault(tuple(batch.others), []).append(
-            batch.slice(0, min(len(batch), _SAMPLE_ROWS))
+            batch.slice(0, min(len(batch), SAMPLE_ROWS))
         )
-        if rows >= _SAMPLE_ROWS:
+        if rows >= SAMPLE_ROWS:
             break
     samples = sorted(map(Batch.join, tables.values()), key=len, reverse=True)
     options = [[Column(name, each.other_texts(name)) for name in each.others] for each in samples]
@@ -92,4 +92,4 @@ def profile(batches: Iterable[Batch]) -> tuple[list[Column], bool]:
     dated = (
         columns for columns in options if len(options) == 1 or any(c.is_dates for c in columns)
     )
-    return next(dated, options[0] if options else []), rows < _SAMPLE_ROWS
+    return next(dated, options[0] if options else []), rows < SAMPLE_ROWS

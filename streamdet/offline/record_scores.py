@@ -1,26 +1,20 @@
-"""The table that `replay --scores` writes: a row for each accepted record."""
-
-from pathlib import Path
+"""The table of a run's scores: a row for each accepted record."""
 
 import pyarrow as pa
 
 from streamdet.config.schema import Config
-from streamdet.core.errors import ConfigError
 from streamdet.offline.run_log import RunLog
-from streamdet.offline.table_files import SUFFIXES, encode_table
 lazy from streamdet.pipeline.step import Step
 
 _SCORED_BY = ("distance", "model")
 _OWN_COLUMNS = ("record_id", "time", "amount", "distance_score", "model_score", "alert")
 
 
-class ScoreFile:
+class RecordScores:
     """Owns the rows until the run has ended, since a record's alert may come much later."""
 
-    def __init__(self, config: Config, path: Path) -> None:
-        self._config, self._log, self._suffix = config, RunLog(config), path.suffix.lower()
-        if self._suffix not in SUFFIXES:
-            raise ConfigError("--scores writes a file that ends in .parquet, .csv or .xlsx")
+    def __init__(self, config: Config) -> None:
+        self._config, self._log = config, RunLog(config)
         self._features = [
             f"feature_{name}" if name in _OWN_COLUMNS else name for name in config.features
         ]
@@ -47,11 +41,10 @@ class ScoreFile:
                 pa.record_batch(columns, names=self._schema.names).cast(self._schema)
             )
 
-    def contents(self) -> bytes:
+    def table(self) -> pa.Table:
         table = pa.Table.from_batches(self._parts, self._schema)
         for name in _SCORED_BY:
             table = table.append_column(
                 f"{name}_score", pa.array(self._log.scores(name), from_pandas=True)
             )
-        table = table.append_column("alert", pa.array(self._log.alerted())).take(self._log.order)
-        return encode_table(table, self._suffix)
+        return table.append_column("alert", pa.array(self._log.alerted())).take(self._log.order)

@@ -1,0 +1,1 @@
+"""The whole pipeline for Python programs, and the replay that the command shares with them."""

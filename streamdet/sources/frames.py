@@ -1,0 +1,130 @@
+"""Tables in a program's memory: whatever speaks Arrow's stream interface, and dicts."""
+
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamdet.core.batch import Batch, InputSchema, Origin
+from streamdet.sources.column_formats import ColumnFormats, infer_formats
+from streamdet.sources.decode import decode
+from streamdet.sources.files.csv_header import column_places
+from streamdet.sources.raw import RawRows, as_text
+
+NAME = "frame"  # in place of a file's
+_PIECE_ROWS = 1 << 16
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_UNCONVERTED = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+class Frames:
+    """Owns the formats that a run of tables has shown, and numbers their rows from 1."""
+
+    def __init__(self, schema: InputSchema) -> None:
+        self._schema, self._rows = schema, 0
+        self.formats, self.origins = ColumnFormats.of(schema), [Origin(NAME, "row")]
+
+    def read(self, table: pa.Table) -> Iterator[Batch]:
+        for rows in infer_formats(self._pieces(table), self._schema, self.formats):
+            yield decode(rows, self._schema, self.formats, self.origins, 0)
+        self._rows += len(table)
+
+    def _pieces(self, table: pa.Table) -> Iterator[RawRows]:
+        places = column_places(self._schema, table.column_names) if len(table) else {}
+        for start in range(0, len(table), _PIECE_ROWS):
+            piece = table.slice(start, _PIECE_ROWS)
+            columns = {name: _plain(piece.column(place)) for name, place in places.items()}
+            yield RawRows(columns, self._rows + start + 1 + np.arange(len(piece)))
+
+
+class Frame:
+    """The records of one table."""
+
+    share_read = None
+
+    def __init__(self, table: pa.Table, schema: InputSchema) -> None:
+        self._table, self._frames = table, Frames(schema)
+        self.formats = self._frames.formats
+
+    def __iter__(self) -> Generator[Batch]:
+        yield from self._frames.read(self._table)
+
+
+def as_table(data: Any, expected: Iterable[str] = ()) -> pa.Table:
+    """Nested fields become columns such as `card.id`. Dicts get the `expected` keys, if blank."""
+    if hasattr(data, "__arrow_c_stream__"):
+        try:
+            table = pa.table(data)
+        except _UNCONVERTED:
+            if not hasattr(data, "items"):
+                raise
+            table = _from_columns(data.items())  # pandas lets a column mix numbers and text
+    elif isinstance(data, Mapping):
+        if not any(map(_is_column, data.values())):
+            return as_table([data], expected)
+        table = _from_columns(data.items())
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray):
+        rows = [row if isinstance(row, Mapping) else {} for row in data]
+        columns = dict(_columns_of(rows))
+        present = {name.casefold() for name in columns}
+        columns |= {name: [None] * len(rows) for name in expected if name.casefold() not in present}
+        table = _from_columns(columns.items())
+    else:
+        raise TypeError(
+            f"give a pandas, polars or Arrow table, or a list of dicts, not {type(data).__name__}"
+        )
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table.drop_columns(list(filter(_UNNAMED_INDEX.fullmatch, table.column_names)))
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, list | tuple | np.ndarray | pa.Array | pa.ChunkedArray)
+
+
+def _columns_of(rows: Sequence[Mapping[Any, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key in dict.fromkeys(key for row in rows for key in row):
+        values = [row.get(key) for row in rows]
+        if any(issubclass(kind, Mapping) for kind in set(map(type, values))):
+            inner = [value if isinstance(value, Mapping) else {} for value in values]
+            yield from _columns_of(inner, f"{prefix}{key}.")
+            values = [None if isinstance(value, Mapping) else value for value in values]
+        yield f"{prefix}{key}", values
+
+
+def _from_columns(columns: Iterable[tuple[object, Any]]) -> pa.Table:
+    listed = list(columns)
+    return pa.table([_array(values) for _, values in listed], [str(name) for name, _ in listed])
+
+
+def _array(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except _UNCONVERTED:
+        return pa.array(map(_text, values), pa.string())
+
+
+def _text(value: object) -> str | None:
+    """What the value gives in a column of its own type, so that its company does not matter."""
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    try:
+        text: str | None = as_text(pa.array([value], from_pandas=True))[0].as_py()
+    except _UNCONVERTED:
+        return str(value)
+    return text
+
+
+def _plain(column: pa.ChunkedArray) -> pa.Array:
+    """One array, with a categorical's own values."""
+    chunks = column.chunks
+    if pa.types.is_dictionary(column.type):
+        # Arrow cannot take from views, which polars gives.
+        is_view = pa.types.is_string_view(column.type.value_type)
+        chunks = [
+            (as_text(each.dictionary) if is_view else each.dictionary).take(each.indices)
+            for each in chunks
+        ]
+    return pa.concat_arrays(chunks)  # a copy, which the program's later changes do not reach
