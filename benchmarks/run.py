@@ -7,6 +7,7 @@ from pathlib import Path
 import analyst
 import batch
 import end_to_end
+import library
 import live
 import lof
 import model
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "cell-disk": batch.on_disk,
     "large-scan": batch.large,
     "wide-python": wide_python.slides,
+    "python": library.all_rows,
     "partitions": live.partitions,
     "wide": wide.cases,
     "page": wide.page_cost,

@@ -1,6 +1,9 @@
+import csv
+import json
 import re
 import shlex
 import tomllib
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,8 @@ from support.product import command
 from streamdet.config.load import load_config, parse_config
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = ROOT / "docs" / "examples.md"
+PAGES = [ROOT / "README.md", *sorted({*(ROOT / "docs").glob("*.md")} - {EXAMPLES})]
 
 
 def blocks(language, pages=PAGES):
@@ -21,6 +25,19 @@ def blocks(language, pages=PAGES):
 def test_python_examples_hold(code):
     assert "assert" in code
     exec(code, {})
+
+
+def test_the_page_of_examples_runs(tmp_path, monkeypatch, broker):
+    test_commands_run(EXAMPLES, tmp_path)
+    with (tmp_path / "demo" / "payments.csv").open() as file:
+        rows = [json.dumps(row).encode() for row in islice(csv.DictReader(file), 16_000)]
+    broker.produce(broker.topic(name="payments"), rows)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KAFKA_BROKERS", broker.address)
+    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path))
+    for code in blocks("python", [EXAMPLES]):
+        test_python_examples_hold(code)
+    assert (tmp_path / "alerts.png").stat().st_size > 10_000
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=len)

@@ -43,7 +43,16 @@ class _Notices(logging.Handler):
         tell(self.format(record), masked=True)
 
 
+class _NeedlessImports:
+    """Arrow, LightGBM and numba load these if they are there, which can take most of a second."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "sklearn", "scipy.linalg"):
+            raise ModuleNotFoundError(f"streamdet does without {name}", name=name)
+
+
 def main() -> NoReturn:
+    sys.meta_path.insert(0, _NeedlessImports())
     # The imports make many objects that live for good, and collecting among them is slow.
     gc.set_threshold(200_000)
     # Or a file that is opened later would take its place, and be written to.

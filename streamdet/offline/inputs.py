@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 lazy import glob
 
-lazy import pyarrow as pa
 lazy from msgspec import structs
 
 from streamdet.core.errors import ConfigError
@@ -42,7 +41,7 @@ class Input:
     decimal: str | None
     config_path: Path | None = None
     tables: dict[str, Any] | None = None  # a config that is no file
-    frame: pa.Table | None = None  # in place of `paths`
+    frame: Any = None  # an Arrow table, in place of `paths`; to name its type would load Arrow
     _label: str | None = None  # a column that must get no role
 
     @property

@@ -199,6 +199,13 @@ def test_the_demo_catches_its_fraud_and_its_next_steps_work(tmp_path):
     assert others < set(re.findall(r"t\d{5}", shown)) < others | by_model
 
 
+def test_the_command_loads_no_library_that_it_does_without(export):
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    result = export("replay", "p.csv", "--label", "fraud", "--label-delay", "1m", env=timed)
+    assert (result.returncode, "lightgbm.basic" in result.stderr) == (0, True)
+    assert not re.search(r"pandas\.core|sklearn\.utils|scipy\.linalg\._", result.stderr)
+
+
 def test_help_loads_neither_numba_nor_arrow():
     result = command("replay", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert b"--speed" in result.stdout

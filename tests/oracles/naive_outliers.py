@@ -97,8 +97,8 @@ def colours(points, radius, least):
     return result
 
 
-def lof(points, k, duplicates="distinct"):
-    """Every record's local outlier factor, or none if there are too few."""
+def lof(points, k, duplicates="distinct", new=None):
+    """Every record's local outlier factor, or none if there are too few; or those of `new` ones."""
     squares = np.array([squared_distances(points, point) for point in points])
     places = points[[number for number, row in enumerate(squares) if row[:number].all()]]
     if len(places if duplicates == "distinct" else points) <= k:
@@ -119,11 +119,13 @@ def lof(points, k, duplicates="distinct"):
             for number, near in enumerate(neighbours)
         ]
     )
+    scored = list(zip(reach, neighbours, strict=True)) if new is None else []
+    for point in [] if new is None else new:
+        own = squared_distances(points, point)
+        near = np.flatnonzero(own <= np.sort(squared_distances(places, point))[k - 1])
+        scored.append((np.sqrt(np.maximum(own[near], k_squares[near])).mean(), near))
     with np.errstate(all="ignore"):
-        ratios = [
-            np.where(reach[near] == own, 1.0, own / reach[near])
-            for own, near in zip(reach, neighbours, strict=True)
-        ]
+        ratios = [np.where(reach[near] == own, 1.0, own / reach[near]) for own, near in scored]
         return np.array([each.mean() for each in ratios])
 
 
