@@ -30,6 +30,7 @@ __all__ = ["DistanceOutliers", "LocalOutlierFactor"]
 
 _USUAL_MIN_NEIGHBORS, _USUAL_FRACTION = 5, 0.998
 _RADIUS_SAMPLE = 5000
+_HUGE = 1e300  # in place of an infinite factor
 _USUAL_OFFSET = -1.5  # scikit-learn's, for contamination="auto"
 
 
@@ -189,6 +190,7 @@ class LocalOutlierFactor(_Detector):
     `contamination` is the share of outliers among the fitted rows; with "auto", those with a
     factor above 1.5 are. Distance is Euclidean. Unlike in scikit-learn, copies of a row count once
     towards `n_neighbors`, and all that tie for last are neighbours, so repeats give no huge factor.
+    With no more than `n_neighbors` + 1 different rows, each copy counts.
 
     Without `novelty`, use `fit_predict`. With it, use `fit`, and `predict`, `decision_function`
     or `score_samples` on new rows. Fitting sets `negative_outlier_factor_`, with the shape (n,),
@@ -212,28 +214,22 @@ class LocalOutlierFactor(_Detector):
             raise ValueError(
                 f'contamination must be "auto", or above 0 and up to 0.5, not {share!r}'
             )
-        locations = _locations_of(points)
-        distinct = len(locations.occupied())
-        self.n_neighbors_ = max(1, min(wanted, distinct - 1))
-        if wanted > distinct:
-            warnings.warn(
-                f"n_neighbors ({wanted}) is greater than the {distinct} different rows, so it is "
-                f"taken as {self.n_neighbors_}",
-                stacklevel=3,
-            )
-        index = self._index_of(locations)
-        self.negative_outlier_factor_ = factors = -index.scores()
+        self.n_neighbors_ = min(wanted, len(points) - 1)
+        if wanted > len(points):
+            complaint = f"n_neighbors ({wanted}) is greater than the number of rows ({len(points)})"
+            warnings.warn(f"{complaint}, so it is taken as {self.n_neighbors_}", stacklevel=3)
+        index = self._indexed(points)
+        self.negative_outlier_factor_ = factors = -np.minimum(index.scores(), _HUGE)
         self.offset_ = (
             _USUAL_OFFSET if share == "auto" else float(np.quantile(factors, float(share)))
         )
         return index
 
     def _indexed(self, points: Floats) -> Index:
-        return self._index_of(_locations_of(points))
-
-    def _index_of(self, locations: Locations) -> Index:
-        is_one_pile = len(locations.occupied()) == 1  # whose only neighbours are its copies
-        return Index(locations, self.n_neighbors_, textbook=is_one_pile, sliding=False)
+        (locations := Locations(points.shape[1], 0)).slide(0, points)
+        # With so few different rows, each would be every other's neighbour unless copies count.
+        counts_copies = len(locations.occupied()) <= self.n_neighbors_ + 1
+        return Index(locations, self.n_neighbors_, textbook=counts_copies, sliding=False)
 
     def _fitted_labels(self) -> Ints:
         return np.where(self.negative_outlier_factor_ < self.offset_, -1, 1)
@@ -242,9 +238,4 @@ class LocalOutlierFactor(_Detector):
         return np.where(-self._scores(points) < self.offset_, -1, 1)
 
     def _scores(self, points: Floats) -> Floats:
-        return score_outsiders(self._index, points)
-
-
-def _locations_of(points: Floats) -> Locations:
-    (locations := Locations(points.shape[1], 0)).slide(0, points)
-    return locations
+        return np.minimum(score_outsiders(self._index, points), _HUGE)

@@ -48,7 +48,7 @@ def test_new_rows_score_as_by_brute_force_with_ties_and_repeats(seed):
     rng = np.random.default_rng(seed)
     points = SHAPES[seed % 3](rng, 500, rng.choice([2, 4, 9]))
     fitted, new = points[:400], points[400:]
-    k = min(int(rng.choice([1, 7, 33])), len(np.unique(fitted, axis=0)) - 1)
+    k = min(int(rng.choice([1, 7, 33])), len(np.unique(fitted, axis=0)) - 2)
     scores = LocalOutlierFactor(k, novelty=True).fit(fitted).score_samples(new)
     assert -scores == pytest.approx(naive.lof(fitted, k, new=new), 1e-12)
 
@@ -69,6 +69,15 @@ def test_more_ties_than_a_list_holds_are_all_neighbours():
         LocalOutlierFactor(3, novelty=True).fit(corners).score_samples(centre := np.zeros((1, 40)))
     )
     assert -score == pytest.approx(naive.lof(corners, 3, new=centre), 1e-12)
+
+
+@pytest.mark.parametrize("copies", [3, 50])
+def test_an_outlier_among_a_few_repeated_prices_is_found(copies):
+    prices, new = np.array([*range(19)] * copies + [1e6])[:, None], np.array([[3], [3.2], [99]])
+    assert LocalOutlierFactor().fit_predict(prices)[-1] == -1
+    expected = np.minimum(naive.lof(prices, 20, "textbook", new), 1e300)
+    scores = LocalOutlierFactor(novelty=True).fit(prices).score_samples(new)
+    assert -scores == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])

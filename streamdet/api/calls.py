@@ -52,4 +52,4 @@ def _as_toml(value: Any) -> Any:
         return list(map(_as_toml, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.item() if hasattr(value, "item") else value  # numpy's numbers
+    return value.tolist() if hasattr(value, "tolist") else value  # numpy's and pandas' own

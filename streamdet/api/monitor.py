@@ -1,6 +1,6 @@
 """`streamdet.Monitor`, the pipeline inside a program of the user's own."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -78,6 +78,8 @@ class Monitor:
             self._refuse_if_finished()
             if not self._config.labels:
                 raise ConfigError("labels need [labels] or [model] in the config")
+            if isinstance(ids, Mapping) or hasattr(ids, "columns"):
+                raise TypeError("give the ids and the verdicts apart, each as a list or a column")
             listed = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
             is_one = isinstance(verdict, str) or not isinstance(verdict, Iterable)
             verdicts = [verdict] * len(listed) if is_one else list(verdict)  # type: ignore[arg-type]

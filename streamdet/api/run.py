@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import cached_property
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
@@ -26,7 +27,7 @@ from streamdet.offline.inputs import ROLES, Input
 from streamdet.offline.record_scores import RecordScores
 from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.step import Step
-from streamdet.sources.frames import as_table
+from streamdet.sources.frames import as_table, is_column
 
 _REPORT_HEIGHT = 800  # pixels
 
@@ -78,10 +79,17 @@ def replay(
         ):
             if value is not None and value not in tuple(allowed):
                 raise ConfigError(f"{name} must be one of {', '.join(map(repr, allowed))}")
-        paths, roles = _paths_in(data), (id, time, entity, amount, currency)
+        if any(map(is_column, roles := (id, time, entity, amount, currency))) or is_column(label):
+            raise TypeError("a column is given by its name, and not by its values")
+        if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
+            data = list(data)
+        paths = _paths_in(data)
         given = Input(
             paths,
-            dict(zip(ROLES, roles, strict=True)),
+            {
+                role: None if name is None else str(name)
+                for role, name in zip(ROLES, roles, strict=True)
+            },
             encoding and check_encoding("encoding", encoding),
             time_format,
             decimal,
@@ -209,10 +217,14 @@ def _paths_in(data: Any) -> tuple[str, ...]:
 def _label_options(
     column: str | None, labels: Any, delay: str | timedelta | None, time: str | None
 ) -> LabelOptions:
-    if isinstance(delay, timedelta):
-        delay = f"{delay.total_seconds():.6f}s"
+    if delay is not None and not isinstance(delay, str):
+        delay = f"{np.timedelta64(delay) / np.timedelta64(1, 's'):.6f}s"
     if labels is None or isinstance(labels, str | os.PathLike):
         return LabelOptions(column, _path(labels), delay, time)
-    is_table = hasattr(labels, "columns") or any(isinstance(each, dict) for each in labels)
-    table = as_table(labels if is_table or isinstance(labels, dict) else {"id": list(labels)})
-    return LabelOptions(column, None, delay, time, table)
+    if not hasattr(labels, "columns") and not isinstance(labels, Mapping):
+        labels = list(labels)
+        if not any(isinstance(each, Mapping) for each in labels):
+            if len(labels) > 2 and set(labels) <= {0, 1}:
+                raise ConfigError("labels= takes ids; for a column of 0 and 1, name it in label=")
+            labels = {"id": labels}
+    return LabelOptions(column, None, delay, time, as_table(labels))

@@ -7,7 +7,7 @@ from streamdet.core.hints import natural
 from streamdet.core.jit import kernel
 from streamdet.core.simd import first_lane
 from streamdet.density.index import Index
-from streamdet.density.lists import Lists
+from streamdet.density.lists import Lists, kth_place
 from streamdet.density.locations import Locations
 from streamdet.density.scores import Lookup, gather_within, mean_reach, outlier_factor
 from streamdet.density.search import Scratch, Seekers, new_scratch, rank_nearest
@@ -51,6 +51,10 @@ def _score(
             while count < width and ranked[0, count] <= limit:
                 room.squares[count], room.slots[count] = ranked[0, count], ranked[1, count]
                 count += 1
+            if lists.textbook and count:  # the k-th record may be at a nearer location
+                limit = ranked[0, min(kth_place(lists, ranked[1], count, 0.0), count - 1)]
+                while ranked[0, count - 1] > limit:
+                    count -= 1
             if count == width:  # there may be more ties
                 count = gather_within(tree, Seekers(outsiders, leaf, 1 << at, none), limit, room)
             score = np.inf  # if every distance overflows

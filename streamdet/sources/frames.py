@@ -1,7 +1,8 @@
 """Tables in a program's memory: whatever speaks Arrow's stream interface, and dicts."""
 
-import re
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from streamdet.sources.raw import RawRows, as_text
 
 NAME = "frame"  # in place of a file's
 _PIECE_ROWS = 1 << 16
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_WANTED = "give a pandas, polars or Arrow table, or a list of dicts"
 _UNCONVERTED = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -54,34 +55,50 @@ class Frame:
 
 def as_table(data: Any, expected: Iterable[str] = ()) -> pa.Table:
     """Nested fields become columns such as `card.id`. Dicts get the `expected` keys, if blank."""
-    if hasattr(data, "__arrow_c_stream__"):
-        try:
-            table = pa.table(data)
-        except _UNCONVERTED:
-            if not hasattr(data, "items"):
-                raise
-            table = _from_columns(data.items())  # pandas lets a column mix numbers and text
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):  # which a column has
+        table = _from_frame(data)
     elif isinstance(data, Mapping):
-        if not any(map(_is_column, data.values())):
+        if not (data and all(map(is_column, data.values()))):
             return as_table([data], expected)
         table = _from_columns(data.items())
-    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray):
-        rows = [row if isinstance(row, Mapping) else {} for row in data]
+    elif is_column(data) or isinstance(data, Iterator):
+        rows = list(map(_as_row, data))
         columns = dict(_columns_of(rows))
-        present = {name.casefold() for name in columns}
-        columns |= {name: [None] * len(rows) for name in expected if name.casefold() not in present}
+        columns |= {name: [None] * len(rows) for name in expected if name not in columns}
         table = _from_columns(columns.items())
     else:
-        raise TypeError(
-            f"give a pandas, polars or Arrow table, or a list of dicts, not {type(data).__name__}"
-        )
+        remedy = "; call its collect()" if hasattr(data, "collect") else ""
+        raise TypeError(f"{_WANTED}, not {type(data).__name__}{remedy}")
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
-    return table.drop_columns(list(filter(_UNNAMED_INDEX.fullmatch, table.column_names)))
+    return table
 
 
-def _is_column(value: object) -> bool:
-    return isinstance(value, list | tuple | np.ndarray | pa.Array | pa.ChunkedArray)
+def is_column(value: object) -> bool:
+    return isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping)
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    if hasattr(frame, "reset_index"):  # pandas, whose index Arrow would keep or not by its values
+        named = [name for name in frame.index.names if name and name not in frame.columns]
+        frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+        periods = (name for name, kind in frame.dtypes.items() if str(kind).startswith("period"))
+        frame = frame.astype(dict.fromkeys(periods, "M8[us]")).rename(columns=str)
+    try:
+        return pa.table(frame)
+    except _UNCONVERTED:  # a column may mix numbers and text, or have a type that Arrow lacks
+        if not hasattr(frame, "to_dict"):
+            raise
+        return _from_columns((frame if hasattr(frame, "items") else frame.to_dict()).items())
+
+
+def _as_row(row: Any) -> Mapping[Any, Any]:
+    """None is a blank record, as a tombstone is."""
+    if row is None or isinstance(row, Mapping):
+        return row or {}
+    if hasattr(row, "_asdict"):
+        return dict(row._asdict())
+    raise TypeError(f"{_WANTED}, not a sequence of {type(row).__name__}")
 
 
 def _columns_of(rows: Sequence[Mapping[Any, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -100,10 +117,15 @@ def _from_columns(columns: Iterable[tuple[object, Any]]) -> pa.Table:
 
 
 def _array(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except _UNCONVERTED:
-        return pa.array(map(_text, values), pa.string())
+    with suppress(*_UNCONVERTED):
+        if str(getattr(values, "dtype", "object")) != "object" or hasattr(values, "type"):
+            is_stream = hasattr(values, "__arrow_c_stream__")
+            return pa.chunked_array(values) if is_stream else pa.array(values, from_pandas=True)
+        # Arrow would turn other mixtures into one of their types, such as True into 1.0.
+        kinds = set(map(type, values)) - {NoneType}
+        if len(kinds) < 2 or kinds == {int, float}:
+            return pa.array(values, from_pandas=True)
+    return pa.array(map(_text, values), pa.string())
 
 
 def _text(value: object) -> str | None:
@@ -119,6 +141,8 @@ def _text(value: object) -> str | None:
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:
     """One array, with a categorical's own values."""
+    if pa.types.is_duration(column.type):  # as a time since the start
+        column = column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))
     chunks = column.chunks
     if pa.types.is_dictionary(column.type):
         # Arrow cannot take from views, which polars gives.

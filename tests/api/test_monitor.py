@@ -1,7 +1,7 @@
 import doctest
 import io
 import tomllib
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,8 @@ def test_a_label_applies_now_and_its_event_comes_with_the_next_call(tmp_path):
     monitor.process(pl.read_csv(io.StringIO(HEADER + "".join(ROWS[:50]))))
     with pytest.raises(ValueError, match="'maybe' is no verdict"):
         monitor.label([6, 7], ["fraud", "maybe"])
+    with pytest.raises(TypeError, match="apart"):
+        monitor.label({"6": "honest"})
     monitor.label(np.array([7, 8]), [True, False])
     monitor.label("9")
     verdicts = [(each["record_id"], each["verdict"]) for each in monitor.process([])]
@@ -72,7 +74,9 @@ def test_dicts_may_be_nested_or_broken_and_a_refused_call_takes_no_row():
         monitor.process(pd.DataFrame({"id": [1], "time": [1]}))
     with pytest.raises(streamdet.ConfigError, match=r"need \[labels\]"):
         monitor.label(["a"])
-    events = monitor.process([good | {"pay": 5}, None, good]) + monitor.process({"id": "b"})
+    events = monitor.process([good | {"pay": 5}, None, good]) + monitor.process(
+        {"id": "b", "tags": ["x"]}
+    )
     assert [(each["type"], each["source"]["row"]) for each in events] == [
         ("reject", 1),
         ("reject", 2),
@@ -80,3 +84,18 @@ def test_dicts_may_be_nested_or_broken_and_a_refused_call_takes_no_row():
         ("reject", 4),
     ]
     assert doctest.testmod(module) == (0, 3)
+
+
+def test_a_values_company_in_a_call_does_not_change_it():
+    noon = datetime(2026, 1, 1, 12)
+    pairs = [
+        (date(2026, 1, 1), 900),
+        (noon, np.float32(900.1)),
+        (5, 900),
+        (noon, True),
+        (noon, 900.5),
+    ]
+    rows = [{"id": "a", "time": time, "pay": {"amount": amount}} for time, amount in pairs]
+    together, apart = streamdet.Monitor(LARGE).process(rows), streamdet.Monitor(LARGE)
+    assert together == [event for row in rows for event in apart.process([row])]
+    assert [each.get("amount") for each in together] == [900, 900.1, None, None, 900.5]

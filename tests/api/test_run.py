@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from datetime import timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -60,6 +59,14 @@ FORMS = {
     "zoned": in_tokyo,
     "indexed and shuffled": lambda f: f.sample(frac=1, random_state=0).set_index("time"),
     "an index without a name": lambda f: f.sample(frac=1, random_state=0),
+    "indexed by a range": lambda f: f.assign(id=range(3000)).set_index("id"),
+    "indexed and mixed": lambda f: f.assign(note=[1, "a"] * 1500).set_index(["time", "card"]),
+    "periods and a number for a name": lambda f: f.assign(time=f["time"].dt.to_period("s")).join(
+        pd.Series(0, f.index, name=7)
+    ),
+    "series": lambda f: dict(f.items()),
+    "named tuples": lambda f: f.itertuples(index=False),
+    "polars' own types": lambda f: pl.from_pandas(f).cast({"id": pl.Int128}),
     "polars": lambda f: pl.from_pandas(in_tokyo(with_decimals(f))),
     "polars categorical": lambda f: pl.from_pandas(f).cast({"card": pl.Categorical}),
     "chunks": lambda f: pa.Table.from_batches(pa.table(f.astype("category")).to_batches(700)),
@@ -82,7 +89,9 @@ def test_a_frame_gives_the_commands_events_scores_and_summary(saved, frame, form
 
 def test_paths_a_config_and_files_to_write(saved, tmp_path):
     path, events, scores, _ = saved
-    guessed = streamdet.replay([path], out=tmp_path / "a.jsonl", scores=tmp_path / "s.parquet")
+    guessed = streamdet.replay(
+        path.parent.glob("*.csv"), out=tmp_path / "a.jsonl", scores=tmp_path / "s.parquet"
+    )
     assert guessed.events == [
         json.loads(line) for line in (tmp_path / "a.jsonl").read_text().splitlines()
     ]
@@ -136,7 +145,7 @@ def test_labels_as_a_column_ids_or_a_table_give_the_commands_model(tmp_path):
     listed = pd.DataFrame(CHARGEBACKS, columns=["at", "id", "verdict"]).astype({"at": "M8[s]"})
     for options in (
         {"label": "fraud", "label_delay": "6h"},
-        {"labels": frame["id"][frame["fraud"] == 1], "label_delay": timedelta(hours=6)},
+        {"labels": frame["id"][frame["fraud"] == 1], "label_delay": np.timedelta64(6, "h")},
         {"labels": listed, "label_time": "at"},
     ):
         run = streamdet.replay(frame, **options)
@@ -159,7 +168,11 @@ def test_labels_as_a_column_ids_or_a_table_give_the_commands_model(tmp_path):
         ({"amount": [1.5]}, {"config": {"windw": {}}}, streamdet.ConfigError, "did you mean"),
         ({"amount": ["a"]}, {"amount": "amount"}, streamdet.StreamdetError, "no row could be used"),
         (pd.DataFrame({"amount": []}), {}, streamdet.StreamdetError, "no rows"),
-        (np.zeros((3, 2)), {}, TypeError, "not ndarray"),
+        (np.zeros((3, 2)), {}, TypeError, "not a sequence of ndarray"),
+        (pd.Series([1.5]), {}, TypeError, "not a sequence of float"),
+        (pl.LazyFrame({"amount": [1.5]}), {}, TypeError, "call its collect"),
+        ({"amount": [1.5]}, {"label": [1]}, TypeError, "by its name"),
+        ({"amount": [1.5]}, {"labels": [0, 1, 0]}, streamdet.ConfigError, "name it in label="),
         ("no such.csv", {}, FileNotFoundError, "no such.csv"),
     ],
 )

@@ -122,7 +122,8 @@ def lof(points, k, duplicates="distinct", new=None):
     scored = list(zip(reach, neighbours, strict=True)) if new is None else []
     for point in [] if new is None else new:
         own = squared_distances(points, point)
-        near = np.flatnonzero(own <= np.sort(squared_distances(places, point))[k - 1])
+        counted = squared_distances(places, point) if duplicates == "distinct" else own
+        near = np.flatnonzero(own <= np.sort(counted)[k - 1])
         scored.append((np.sqrt(np.maximum(own[near], k_squares[near])).mean(), near))
     with np.errstate(all="ignore"):
         ratios = [np.where(reach[near] == own, 1.0, own / reach[near]) for own, near in scored]
