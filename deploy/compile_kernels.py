@@ -25,4 +25,4 @@ for count in (1, 2, 3, 5):
         "model": {},
     }
     precompile(parse_config(tables), ALWAYS_EMITTED)
-frame_rows(b'"a"\n', ",", 1, 0, 1, True)
+frame_rows(b'"a"\n', ",", (1, 1, 1), 1, True)

@@ -47,10 +47,10 @@ def dates(data):
     import pyarrow as pa
 
     from streamdet.alerts.text import iso_times
-    from streamdet.sources.times import NO_TIME, read_times, time_formats
+    from streamdet.sources.times import NO_TIME, read_times, time_readings
 
     column = pa.array(data.split(b"\n"), pa.binary())
-    for form in {*time_formats(column), "day-first", "spreadsheet"}:
+    for form in {*time_readings(column), "day-first", "spreadsheet"}:
         times = read_times(column, form)
         assert all(len(text) in (20, 27) for text in iso_times(times[times != NO_TIME]))
 

@@ -46,7 +46,7 @@ class Monitor:
         if self._config.window.scope == "partition":
             self._pipeline.open_scopes(["0"])  # so that a label may come before any record
         self._frames = Frames(schema := self._config.input_schema)
-        self._fields = schema.names
+        self._fields = schema.columns
         self._scores = RecordScores(self._config) if scores else None
         self._events: list[Event] = []
         self._is_finished = False

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -21,9 +21,8 @@ from streamdet.config.load import read_tables
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError
 from streamdet.core.events import Emitted, Reject, short_place
-from streamdet.core.formats import TimeFormat
 from streamdet.offline.evaluation.known_fraud import LabelOptions
-from streamdet.offline.inputs import ROLES, Input
+from streamdet.offline.inputs import FORMATS, ROLES, Input
 from streamdet.offline.record_scores import RecordScores
 from streamdet.pipeline.pipeline import Pipeline
 from streamdet.pipeline.step import Step
@@ -37,12 +36,15 @@ def replay(
     config: GivenConfig | None = None,
     *,
     id: str | None = None,
-    time: str | None = None,
+    time: str | Sequence[str] | None = None,
     entity: str | None = None,
     amount: str | None = None,
+    debit: str | None = None,
+    credit: str | None = None,
     currency: str | None = None,
     time_format: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    separator: str | None = None,
     encoding: str | None = None,
     label: str | None = None,
     labels: Any = None,
@@ -69,30 +71,20 @@ def replay(
     data cannot be read at all, and `OSError` if a file cannot be opened. A bad row is a reject.
     """
     with library_call():
-        choices = {
-            "time_format": get_args(TimeFormat),
-            "decimal": ".,",
-            "order": ("time", "arrival"),
-        }
-        for (name, allowed), value in zip(
-            choices.items(), (time_format, decimal, order), strict=True
+        if decimal not in (None, ".", ",") or order not in (None, "time", "arrival"):
+            raise ConfigError('decimal must be "." or ",", and order "time" or "arrival"')
+        named = (id, time, entity, amount, debit, credit, currency, time_format, decimal, separator)
+        if any(
+            is_column(each) and not (each is time and isinstance(each, list | tuple))
+            for each in (*named, label)
         ):
-            if value is not None and value not in tuple(allowed):
-                raise ConfigError(f"{name} must be one of {', '.join(map(repr, allowed))}")
-        if any(map(is_column, roles := (id, time, entity, amount, currency))) or is_column(label):
             raise TypeError("a column is given by its name, and not by its values")
         if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
             data = list(data)
-        paths = _paths_in(data)
         given = Input(
-            paths,
-            {
-                role: None if name is None else str(name)
-                for role, name in zip(ROLES, roles, strict=True)
-            },
+            paths := _paths_in(data),
+            dict(zip((*ROLES, *FORMATS), named, strict=True)),
             encoding and check_encoding("encoding", encoding),
-            time_format,
-            decimal,
             *path_or_tables(config),
             frame=None if paths or data is None else as_table(data),
         )

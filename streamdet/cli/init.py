@@ -4,7 +4,6 @@ import os
 import shlex
 import tomllib
 from contextlib import closing
-from itertools import chain, islice
 from pathlib import Path
 
 import click
@@ -16,13 +15,16 @@ from streamdet.cli.options import FILE, USUAL_CONFIG
 from streamdet.cli.outputs import result_files
 from streamdet.cli.text import printable
 from streamdet.core.errors import ConfigError, StreamdetError
-from streamdet.offline.inputs import Input, infer_roles
+from streamdet.offline.inputs import Input
 lazy from streamdet.config.load import parse_config
 lazy from streamdet.config.write import default_settings, with_daemon_tables
 lazy from streamdet.core.batch import InputSchema
+lazy from streamdet.offline.guessing import log_roles
 lazy from streamdet.sources.column_formats import ColumnFormats, infer_formats
-lazy from streamdet.sources.infer.profile import profile
+lazy from streamdet.sources.infer.profile import first_rows, profile
+lazy from streamdet.sources.infer.roles import find_roles
 lazy from streamdet.sources.kafka.history import TopicHistory
+lazy from streamdet.sources.layouts import with_fields
 lazy from streamdet.sources.raw import RawRows
 lazy from streamdet.sources.spec import SourceConfig
 
@@ -62,18 +64,18 @@ def _for_topic(given: Input, source: dict[str, str | None]) -> str:
     connection = msgspec.convert(source | {"password": password}, SourceConfig)
     history = TopicHistory(connection, InputSchema((), others=True, with_key=True), None, None)
     with closing(iter(history)) as batches:
-        first = list(islice(batches, 1))
-        columns, _ = profile(chain(first, batches))
+        columns = profile(first := first_rows(batches)[0])
     if first and first[0].faults and not any(len(column.values) for column in columns):
         raise StreamdetError(
             f"the first messages cannot be read: {first[0].faults[0].reason}. For Avro, write a "
             "config with source.schema_registry"
         )
-    roles = infer_roles(columns, given.given, whole=False)
+    log_roles(roles := find_roles(columns, given.given, False, given.formats.get("time_format")))
     schema = parse_config(
         tomllib.loads(default_settings(roles, given.formats, model=False))
     ).input_schema
-    sample = RawRows({column.name: column.values for column in columns}, np.empty(0, np.int64))
+    texts = {column.name: column.texts for column in columns}
+    sample = with_fields(RawRows(texts, np.arange(len(columns[0].texts))), schema, schema)
     list(infer_formats([sample], schema, formats := ColumnFormats.of(schema)))
     settings = default_settings(roles, formats.settings, model=False)
     return with_daemon_tables(settings, source | {"password": password and "${KAFKA_PASSWORD}"})

@@ -15,7 +15,9 @@ from msgspec.structs import replace
 from streamdet.config.conditions import check_conditions
 from streamdet.config.endpoints import check_addresses, with_endpoints
 from streamdet.config.features import with_features
+from streamdet.config.formats import check_separator, check_time_format
 from streamdet.config.schema import Config
+from streamdet.config.tables import Columns
 from streamdet.core.errors import ConfigError, quote, suggest
 from streamdet.core.masking import mask_cards
 from streamdet.features.spec import value_text
@@ -58,7 +60,7 @@ def parse_config(tables: dict[str, Any], folder: Path = Path(), connecting: bool
         raise ConfigError(_in_toml_words(str(error))) from None
     if config.model and not config.labels:
         config = replace(config, labels=LabelsConfig())
-    config = with_endpoints(with_features(config), folder)
+    config = _with_layouts(with_endpoints(with_features(config), folder))
     _check_learning(config)
     check_conditions(config)
     _check_control(config)
@@ -115,6 +117,24 @@ def _in_toml_words(message: str) -> str:
     return f"{place.replace('[...]', '')}: {complaint.replace(' | ', ' or ').lower()}"
 
 
+def _with_layouts(config: Config) -> Config:
+    def checked[Table: Columns](table: str, layout: Table) -> Table:
+        if bool(layout.debit) != bool(layout.credit):
+            raise ConfigError(f"{table}.debit and {table}.credit go together")
+        if layout.debit and not config.amount:
+            raise ConfigError(f"{table}.debit and {table}.credit need fields.amount, as their name")
+        if layout.time_format is not None:
+            check_time_format(f"{table}.time_format", layout.time_format)
+        if layout.separator is None:
+            return layout
+        return replace(layout, separator=check_separator(f"{table}.separator", layout.separator))
+
+    if config.labels and config.labels.time_format is not None:
+        check_time_format("labels.time_format", config.labels.time_format)
+    layouts = tuple(checked("layout", each) for each in config.layouts)
+    return replace(config, fields=checked("fields", config.fields), layouts=layouts)
+
+
 def _check_control(config: Config) -> None:
     fields = config.fields
     if config.dedupe and not fields.id:
@@ -145,7 +165,7 @@ def _check_learning(config: Config) -> None:
     if model and model.refit_microseconds and not (fields.time and config.amount):
         raise ConfigError("[model] needs fields.time and fields.amount")
     for name in (*model.keys, *model.numbers) if model else ():
-        if name.casefold() in {each.casefold() for each in (fields.id, fields.time) if each}:
+        if name.casefold() in {each.casefold() for each in (fields.id, *fields.time_parts) if each}:
             raise ConfigError(
                 f"[model] lists {quote(name)}, but an id or a time teaches it nothing"
             )

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from streamdet.config.tables import (
     Alerts,
     AuditSettings,
+    Columns,
     Dedupe,
     Distance,
     Fields,
@@ -19,13 +20,14 @@ from streamdet.config.tables import (
     Metrics,
     Model,
     Mute,
+    OtherLayout,
     Rule,
     State,
     Window,
     distinct_names,
 )
 from streamdet.config.units import Span, parse_span
-from streamdet.core.batch import InputSchema
+from streamdet.core.batch import InputSchema, Layout
 from streamdet.features.spec import (
     Condition,
     ConditionTable,
@@ -41,7 +43,7 @@ from streamdet.sinks.spec import SinkConfig
 from streamdet.sources.spec import LabelsConfig, SourceConfig
 lazy from streamdet.features.conditions import filtered_out
 
-_MAX_RULES = 200
+_MAX_RULES, _MAX_LAYOUTS = 200, 50
 
 
 class Config(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -54,6 +56,9 @@ class Config(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_de
     audit: AuditSettings | None = None
     source: SourceConfig = SourceConfig()
     fields: Fields = Fields()
+    layouts: Annotated[tuple[OtherLayout, ...], Meta(max_length=_MAX_LAYOUTS)] = field(
+        default=(), name="layout"
+    )
     window: Window = Window()
     filter: ConditionTable = {}
     dedupe: Dedupe | None = None
@@ -234,16 +239,43 @@ class Config(Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_de
         return InputSchema(
             numbers=numbers,
             texts=distinct_names([fields.id, *self.text_fields]),
-            time=fields.time,
+            time=fields.time_name,
             keys=distinct_names([*self.history_fields, self.window.by]),
             optional=numbers[len(needed) :],
             lenient=tuple(name for name in numbers if name not in strict),
             id=fields.id,
             time_format=fields.time_format,
             decimal=fields.decimal,
+            separator=fields.separator,
+            short_rows=fields.short_rows,
+            amount=self.amount,
+            made_of=self._made_of(fields),
+            layouts=tuple(
+                Layout(
+                    self._made_of(each),
+                    each.time_format,
+                    each.decimal,
+                    each.separator,
+                    each.short_rows,
+                )
+                for each in self.layouts
+            ),
             mask=fields.mask,
             filtered_out=partial(filtered_out, self.filter) if self.filter else None,
         )
+
+    def _made_of(self, layout: Columns) -> frozendict[str, tuple[str, ...]]:
+        """A layout's columns for each field. What it leaves out is as in `[fields]`."""
+        fields = self.fields
+        amount = layout.sides or ((layout.amount,) if layout.amount else fields.sides)
+        texts = [(fields.id, layout.id), (fields.entity, layout.entity)]
+        texts += [(self.window.by, layout.currency)] if isinstance(layout, OtherLayout) else []
+        pairs = [
+            (fields.time_name, layout.time_parts or fields.time_parts),
+            (self.amount if amount else None, amount),
+            *((name, (own,) if own else ()) for name, own in texts if own is not None),
+        ]
+        return frozendict({name: own for name, own in pairs if name and own != (name,)})
 
     @cached_property
     def digest(self) -> str:

@@ -24,15 +24,40 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     pass
 
 
-class Fields(Table, frozen=True):
+class Columns(Table, frozen=True):
+    """Which columns have each role, and how they are written."""
+
     id: str | None = None
-    time: str | None = None
+    time: str | Annotated[tuple[str, ...], Meta(min_length=1, max_length=8)] | None = None
     entity: str | None = None
     amount: str | None = None
-    keep: tuple[str, ...] = ()
+    debit: str | None = None
+    credit: str | None = None
     time_format: TimeFormat | None = None
     decimal: Decimal | None = None
+    separator: str | None = None
+    short_rows: bool = False
+
+    @property
+    def time_parts(self) -> tuple[str, ...]:
+        return (self.time,) if isinstance(self.time, str) and self.time else tuple(self.time or ())
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return (self.debit, self.credit) if self.debit and self.credit else ()
+
+
+class OtherLayout(Columns, frozen=True):
+    currency: str | None = None
+
+
+class Fields(Columns, frozen=True):
+    keep: tuple[str, ...] = ()
     mask: bool = True
+
+    @property
+    def time_name(self) -> str | None:
+        return " + ".join(self.time_parts) or None
 
     @property
     def shown(self) -> tuple[str, ...]:

@@ -1,15 +1,18 @@
 """Writes configs: the default settings for a table, and changes that keep the comments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 lazy import tomlkit
 
 from streamdet.sources.infer.model_inputs import ModelInputs
-from streamdet.sources.infer.roles import Choice, Roles
+from streamdet.sources.infer.profile import Choice
+from streamdet.sources.infer.roles import Roles
 
-_WINDOW = 10_000
+type Formats = Mapping[str, str | bool]
+
+_WINDOW, _SPLIT_AMOUNT = 10_000, "amount"
 _ENDS = """
 [[sink]]                 # for `streamdet run`; `replay` leaves sinks and state alone
 type = "file"
@@ -26,20 +29,26 @@ dir = "state"
 """
 
 
-def default_settings(roles: Roles, formats: Mapping[str, str], *, model: bool) -> str:
-    """Return the TOML for these columns. `formats` has more keys for `[fields]`.
+def default_settings(
+    roles: Roles, formats: Formats, others: Sequence[tuple[Roles, Formats]] = (), *, model: bool
+) -> str:
+    """Return the TOML for these columns, and for the `others` that some files have in their place.
 
-    Without `model`, its table is there as a comment.
+    `formats` has more keys for `[fields]`. Without `model`, its table is there as a comment.
     """
-    amount = f"field = {_toml(roles.amount.column)}, abs = true"
+    has_updates = any("u" in values for values in roles.filter.values())
+    is_split = len(roles.amount.columns) > 1
+    amount = f"field = {_toml(_SPLIT_AMOUNT if is_split else roles.amount.column)}, abs = true"
     lines = [
         "[fields]",
-        _chosen("id", roles.id),
-        _chosen("time", roles.time),
-        _chosen("entity", roles.entity),
-        _chosen("amount", roles.amount),
+        *_columns(roles),
+        is_split and _line("amount", _SPLIT_AMOUNT, "a name for the debit less the credit"),
         roles.keep and _line("keep", roles.keep, "copied into alerts; no other field is read"),
         *(_line(key, value) for key, value in formats.items()),
+        *(line for other in others for line in _other_layout(roles, *other)),
+        has_updates
+        and roles.id
+        and "\n[dedupe]                 # so that a payment's updates count once",
         roles.filter and "\n[filter]                 # of a change feed, only the new rows",
         *(_line(_toml(field), values) for field, values in roles.filter.items()),
         "\n[features]               # scales are learnt in the warm-up; abs lets refunds pass",
@@ -63,6 +72,29 @@ def default_settings(roles: Roles, formats: Mapping[str, str], *, model: bool) -
         ),
     ]
     return "".join(f"{line}\n" for line in lines if line)
+
+
+def _columns(roles: Roles) -> list[str]:
+    (debit, *credit), why = roles.amount
+    amount = (
+        [_line("debit", debit, why), _line("credit", credit[0])]
+        if credit
+        else [_line("amount", debit, why)]
+    )
+    return [*(_chosen(role, getattr(roles, role)) for role in ("id", "time", "entity")), *amount]
+
+
+def _other_layout(usual: Roles, roles: Roles, formats: Formats) -> list[str]:
+    lacking = (
+        r for r in ("id", "entity", "currency") if getattr(usual, r) and not getattr(roles, r)
+    )
+    return [
+        "\n[[layout]]               # for files that lack the columns above",
+        *_columns(roles),
+        _chosen("currency", roles.currency),
+        *(_line(role, "", "these files have none") for role in lacking),
+        *(_line(key, value) for key, value in formats.items()),
+    ]
 
 
 def _model_table(inputs: ModelInputs, margin: str) -> str:
@@ -98,7 +130,9 @@ def with_min_score(text: str, min_score: float) -> str:
 
 
 def _chosen(key: str, choice: Choice | None) -> str:
-    return _line(key, choice.column, choice.why) if choice else ""
+    if not choice:
+        return ""
+    return _line(key, choice.columns if choice.columns[1:] else choice.column, choice.why)
 
 
 def _line(key: str, value: object, comment: str = "") -> str:

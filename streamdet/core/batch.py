@@ -1,7 +1,7 @@
 """Decoded records, as they pass from a source to the pipeline."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,6 +16,16 @@ SECOND = 1_000_000  # times are whole microseconds since the Unix epoch
 DAY = 86_400 * SECOND
 KEY = "_key"  # the field that stands for a Kafka message's key
 _MAX_TEXT_LENGTH = 1000  # so that no event is too large for a sink
+
+
+class Layout(NamedTuple):
+    """How some files differ from the others. A format that is None is the others' too."""
+
+    made_of: Mapping[str, tuple[str, ...]]
+    time_format: TimeFormat | None
+    decimal: Decimal | None
+    separator: str | None
+    short_rows: bool
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,13 @@ class InputSchema:
     time_format: TimeFormat | None = None
     time_format_key: str = "fields.time_format"  # for messages
     decimal: Decimal | None = None
+    separator: str | None = None
+    short_rows: bool = False  # a row may leave out its last fields
+    amount: str | None = None
+    # For a field that is not the column of its name: no column, another, a time's parts, or an
+    # amount's debit and credit.
+    made_of: Mapping[str, tuple[str, ...]] = frozendict()
+    layouts: tuple[Layout, ...] = ()  # for the files that lack these columns
     mask: bool = True  # reject a row that has a card number in a numeric field
     others: bool = False  # all other fields too, as bytes; for `scan` and `init`
     with_key: bool = False  # and with them a message's key
@@ -49,8 +66,38 @@ class InputSchema:
         return list(dict.fromkeys([*self.numbers, *self.texts, *time, *self.extras]))
 
     @property
+    def columns(self) -> list[str]:
+        """What a parser reads to make the fields."""
+        return self._columns_of(self.names)
+
+    @property
+    def number_columns(self) -> list[str]:
+        return self._columns_of(self.numbers)
+
+    @property
     def needed(self) -> list[str]:
-        return [name for name in self.names if name not in self.dispensable]
+        """The columns that a file must have."""
+        return self._columns_of(name for name in self.names if name not in self.dispensable)
+
+    @property
+    def variants(self) -> list[InputSchema]:
+        """This one, and one for each other layout."""
+        others = (
+            replace(self, layouts=(), **{k: v for k, v in each._asdict().items() if v is not None})
+            for each in self.layouts
+        )
+        return [self, *(replace(each, dispensable=each._shown) for each in others)]
+
+    @property
+    def _shown(self) -> tuple[str, ...]:
+        """The texts that only pass into alerts."""
+        deciding = {*self.keys, self.id, *self.made_of}
+        return (*self.dispensable, *(name for name in self.texts if name not in deciding))
+
+    def _columns_of(self, names: Iterable[str]) -> list[str]:
+        return list(
+            dict.fromkeys(part for name in names for part in self.made_of.get(name, [name]))
+        )
 
     def with_label(self, label: str | None) -> InputSchema:
         return replace(self, extras=(label,)) if label else self

@@ -28,9 +28,6 @@ def check_source(config: Config) -> None:
         raise ConfigError(
             "`run` needs a [source] with paths, or with bootstrap_servers and a topic"
         )
-    for each in config.sources:
-        if each.paths and "a\n".encode(each.encoding).removeprefix(b"\xef\xbb\xbf") != b"a\n":
-            raise ConfigError(f"files in {each.encoding} cannot be followed; write them as UTF-8")
 
 
 def open_source(

@@ -11,11 +11,11 @@ from streamdet.core.batch import Batch, InputSchema, Origin, Rejected
 from streamdet.core.errors import quote
 from streamdet.core.masking import mask_field
 from streamdet.sources.column_formats import ColumnFormats
+from streamdet.sources.layouts import blanks, net_amounts
 from streamdet.sources.numbers import is_numeric, read_numbers
 from streamdet.sources.raw import RawRows, as_text
 from streamdet.sources.times import NO_TIME, read_times
 
-_MISSING = r"^\s*(null|none|nan|n/?a|-)?\s*$"
 _MISTYPED = r"^\s*[2-6][0-9]{14,15}\s*$"
 _SMALLEST_CARD = 2e12
 _YEAR_2065 = 3 * 10**15  # an earlier time may well pass a card's check digit
@@ -61,20 +61,21 @@ def decode(
             times == NO_TIME,
             f"is not a time in the format {form} ({schema.time_format_key})",
         )
-        if form.startswith("epoch"):
+        if form.startswith("epoch-"):
             reject_cards(schema.time, times >= _YEAR_2065)
     for name, decimal in formats.decimals.items():
-        columns[f"number:{name}"] = numbers = read_numbers(rows.columns[name], decimal or ".")
+        columns[f"number:{name}"] = numbers = (
+            net_amounts(rows.sides, decimal or ".")
+            if rows.sides and name == schema.amount
+            else read_numbers(rows.columns[name], decimal or ".")
+        )
         hint = " in plain form (fields.decimal)" if decimal == "plain" else ""
         bad = ~np.isfinite(numbers)
         if name in schema.lenient:
             columns[f"number:{name}"] = numbers = np.where(bad, np.nan, numbers)
             bad[:] = False
         elif name in schema.optional and bad.any():
-            blank = pc.match_substring_regex(
-                as_text(rows.columns[name]), _MISSING, ignore_case=True
-            )
-            bad &= ~blank.fill_null(True).to_numpy(zero_copy_only=False)
+            bad &= ~blanks(rows.columns[name])
         reject(name, bad, f"is not a finite number{hint}")
         reject_cards(name, abs(numbers) >= _SMALLEST_CARD)
     for name in schema.texts:

@@ -12,6 +12,7 @@ from streamdet.core.batch import Batch, InputSchema, Origin
 from streamdet.sources.column_formats import ColumnFormats, infer_formats
 from streamdet.sources.decode import decode
 from streamdet.sources.files.csv_header import column_places
+from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import RawRows, as_text
 
 NAME = "frame"  # in place of a file's
@@ -37,7 +38,8 @@ class Frames:
         for start in range(0, len(table), _PIECE_ROWS):
             piece = table.slice(start, _PIECE_ROWS)
             columns = {name: _plain(piece.column(place)) for name, place in places.items()}
-            yield RawRows(columns, self._rows + start + 1 + np.arange(len(piece)))
+            rows = RawRows(columns, self._rows + start + 1 + np.arange(len(piece)))
+            yield with_fields(rows, self._schema, self._schema)
 
 
 class Frame:

@@ -14,6 +14,8 @@ from streamdet.core.arrays import Bytes, Int32s, Ints
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError
 from streamdet.core.masking import mask_cards
+from streamdet.sources.files.csv_header import variant_for
+from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import ABSENT, RawRows
 lazy from streamdet.sources import json_scan
 lazy from streamdet.sources.json_scan import MAX_DEPTH, Spans, copy_values, find_fields
@@ -30,7 +32,8 @@ class JsonParser:
 
     def __init__(self, schema: InputSchema) -> None:
         self.line = 1
-        self._schema, self._names, self._seeks_others = schema, schema.names, schema.others
+        self._schema, self._names, self._seeks_others = schema, schema.columns, schema.others
+        self._usual, self._seeks_layout = schema, bool(schema.layouts)
 
     def parse(self, data: bytes, final: bool) -> tuple[RawRows, int]:
         text = np.frombuffer(data, np.uint8)
@@ -41,6 +44,9 @@ class JsonParser:
         bounds = np.append(0, np.flatnonzero(is_break) + 1)
         first, self.line = self.line, self.line + len(bounds) - 1
         lines = Spans(text, bounds[:-1], bounds[1:])
+        if self._seeks_layout and (names := _field_names(lines.take(slice(_SAMPLE)))):
+            self._schema, self._seeks_layout = variant_for(self._usual, names), False
+            self._names = self._schema.columns
         return self.parse_messages(lines, np.arange(first, self.line)), len(data)
 
     def parse_valid(self, messages: Spans) -> dict[str, pa.Array]:
@@ -66,12 +72,13 @@ class JsonParser:
         if states.any():
             valid = np.flatnonzero(states == json_scan.VALID)
             positions, kinds, places = positions[valid], kinds.take(valid, 1), places.take(valid, 1)
-        return RawRows(self._columns(messages, kinds, places), positions, faults)
+        rows = RawRows(self._columns(messages, kinds, places), positions, faults)
+        return with_fields(rows, self._schema, self._usual)
 
     def _columns(self, messages: Spans, kinds: Bytes, places: Int32s) -> dict[str, pa.Array]:
         columns = {}
         for name, own_kinds, own_places in zip(self._names, kinds, places, strict=True):
-            has_comma = self._schema.decimal == "," and name in self._schema.numbers
+            has_comma = self._schema.decimal == "," and name in self._schema.number_columns
             column = copy_values(messages.data, own_kinds, own_places, "," if has_comma else ".")
             if (is_nested := own_kinds == json_scan.NESTED).any():
                 nested = pa.array(map(_compact, column.filter(is_nested).to_pylist()), pa.binary())
@@ -92,7 +99,9 @@ class FieldCheck:
     def note(self, rows: RawRows) -> RawRows:
         count = len(rows.positions)
         self._has_rows |= count > 0
-        self._unseen = {name for name in self._unseen if rows.columns[name].null_count == count}
+        made_of = (rows.schema or self._schema).made_of
+        present = (name for name in self._unseen if made_of.get(name) != ())
+        self._unseen = {name for name in present if rows.columns[name].null_count == count}
         return rows
 
     def conclude(self) -> None:

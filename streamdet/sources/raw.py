@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats, Ints
+from streamdet.core.batch import InputSchema
 
 ABSENT = "\0"  # in a list of labels, a field that a message does not have at all
 
@@ -18,7 +19,10 @@ class RawRows(NamedTuple):
     columns: dict[str, pa.Array]
     positions: Ints  # ascending
     unparsed: Sequence[tuple[int, str]] = ()  # position and reason
-    decimal_comma_likely: bool = False
+    separator: str | None = None  # of a CSV file
+    is_headless: bool = False
+    schema: InputSchema | None = None  # of the layout that they had, if not the usual one
+    sides: tuple[pa.Array, pa.Array] | None = None  # debits and credits, if the amount has both
 
 
 def no_rows(names: Sequence[str], unparsed: Sequence[tuple[int, str]] = ()) -> RawRows:

@@ -1,40 +1,39 @@
 """Times as people write them, to microseconds since the Unix epoch. Without an offset, UTC."""
 
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdet.core.arrays import Bools, Ints
+from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, SECOND
 from streamdet.core.formats import TimeFormat
 from streamdet.sources.numbers import is_numeric, read_numbers
 from streamdet.sources.raw import as_text, read_apart
+lazy from streamdet.sources.dates import EPOCH, MICROSECOND, read_date, read_zone
 
 NO_TIME = np.iinfo(np.int64).min
+CALENDARS = ("iso8601", "day-first", "month-first", "year-first")
 _EARLIEST, _LATEST = np.array(["0001-01-01", "9999-12-31T23:59:59.999999"], "M8[us]").view(np.int64)
-_EPOCH_UNITS: dict[TimeFormat, float] = {
-    "epoch-s": 1e6,
-    "epoch-ms": 1e3,
-    "epoch-us": 1,
-    "epoch-ns": 1e-3,
-}
+_EPOCH_UNITS = {"epoch-s": 1e6, "epoch-ms": 1e3, "epoch-us": 1, "epoch-ns": 1e-3, "epoch-d": DAY}
 _SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in the days that spreadsheets count
-_CALENDARS: tuple[TimeFormat, ...] = ("iso8601", "day-first", "month-first")
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_DAYS_TO_1990 = 7305
+_MUCH_LONGER = 5
 _USUAL = (
     r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
     r"(?:\.\d{1,6})?(?:Z|[-+]\d\d:\d\d)?$"
 )
-_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:t?(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?z?)?$"
+_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:[t ]?(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?)?(\D|$)"
+# A date, then perhaps a time of day and its zone. C and Java put the year last of all.
 _PARTS = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-    r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<dash>[-/. ]) *"
-    r"(?P<second>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(?P<third>\d{4}|\d{1,2})"
-    r"(?:[t, ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:[.,]\d+)?))?"
-    r" *(?P<half>[ap]m)? *(?:z|utc|gmt)?"
-    r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?$"
+    r"^(?P<date>.{0,50}?\d)(?:(?P<gap>\D{0,12}[^\d.])(?P<hour>\d\d?)[:.h](?P<minute>\d\d)"
+    r"(?:[:.](?P<seconds>\d\d(?:[.,]\d+)?))?[\s\x{202f}]*(?P<half>[ap]\.? ?m\b\.?)?\s*"
+    r"(?P<zone>[^\d\s].{0,70}?)??(?P<year> \d{4})?|(?P<rest>\D{0,12}))$"
 )
 
 
@@ -42,7 +41,11 @@ def read_times(column: pa.Array, form: TimeFormat) -> Ints:
     """The column's times, with `NO_TIME` for each that is not one."""
     if _is_temporal(column):
         times = _microseconds(column.cast(pa.timestamp("us"), safe=False))
-    elif form not in _CALENDARS:
+    elif form in CALENDARS:
+        times = read_apart(as_text(column), _USUAL, _plain_iso, partial(_read_calendar, form=form))
+    elif "%" in form:
+        times = _each_distinct(as_text(column), partial(_read_by_pattern, pattern=form))
+    else:
         numbers = read_numbers(column, ".")
         with np.errstate(over="ignore"):
             if form == "spreadsheet":
@@ -50,32 +53,51 @@ def read_times(column: pa.Array, form: TimeFormat) -> Ints:
             else:
                 counts = np.rint(numbers * _EPOCH_UNITS[form])
         times = np.where(abs(counts) < 1e18, counts, NO_TIME).astype(np.int64)
-    else:
-        times = read_apart(as_text(column), _USUAL, _plain_iso, partial(_read_calendar, form=form))
     return np.where((times >= _EARLIEST) & (times <= _LATEST), times, NO_TIME)
 
 
-def time_formats(column: pa.Array) -> list[TimeFormat]:
-    """The formats that read the most of a column, less those that read it just as another does."""
+def time_readings(column: pa.Array) -> dict[TimeFormat, Ints]:
+    """The formats that read the most of a column, and what each makes of it."""
     if _is_temporal(column) or (not is_numeric(column) and _plain_iso(as_text(column)) is not None):
-        return ["iso8601"] if column.null_count < len(column) else []
-    forms = list(_CALENDARS)
-    numbers = read_numbers(column, ".")
-    numbers = abs(numbers[np.isfinite(numbers)])
-    readings = {form: read_times(column, form) for form in forms}
-    if len(numbers) > np.count_nonzero(readings["iso8601"] != NO_TIME):
+        return {"iso8601": read_times(column, "iso8601")} if column.null_count < len(column) else {}
+    parts = _parts_of(as_text(column))
+    readings = {form: _assemble(parts, form) for form in CALENDARS}
+    numbers = (
+        read_numbers(column, ".") if _count(readings["day-first"]) < len(column) else np.empty(0)
+    )
+    if len(numbers := abs(numbers[np.isfinite(numbers)])) > _count(readings["iso8601"]):
         # Each unit is taken up to the year 5000 or so, where the next begins in 1973.
-        epoch = list(_EPOCH_UNITS)[np.searchsorted([1e11, 1e14, 1e17], np.median(numbers))]
-        readings[epoch] = read_times(column, epoch)
-        if numbers.min() > _SPREADSHEET_EPOCH and numbers.max() < 3 * _SPREADSHEET_EPOCH:
-            readings["spreadsheet"] = read_times(column, "spreadsheet")
-    counts = {form: np.count_nonzero(times != NO_TIME) for form, times in readings.items()}
-    best = {
-        readings[form].tobytes(): form
-        for form in reversed(counts)
-        if counts[form] == max(counts.values()) > 0
+        forms = [list(_EPOCH_UNITS)[np.searchsorted([1e11, 1e14, 1e17], np.median(numbers))]]
+        if numbers.min() > _DAYS_TO_1990 and numbers.max() < 3 * _SPREADSHEET_EPOCH:
+            forms.insert(0, "spreadsheet" if numbers.min() > _SPREADSHEET_EPOCH else "epoch-d")
+        readings |= {form: read_times(column, form) for form in forms}
+    readings = _without_the_unlikely(readings)
+    most = max(map(_count, readings.values()))
+    best = {form: times for form, times in readings.items() if _count(times) == most > 0}
+    if "iso8601" in best:  # a form that only repeats it adds nothing
+        return {f: t for f, t in best.items() if f == "iso8601" or (t != best["iso8601"]).any()}
+    return best
+
+
+def _without_the_unlikely(readings: dict[TimeFormat, Ints]) -> dict[TimeFormat, Ints]:
+    """Of 26/04/13, either end may be the year; but the wrong one spreads weeks over decades."""
+    most = max(map(_count, readings.values()))
+    if not most or _count(readings["year-first"]) < 0.9 * most:
+        return readings
+    spans = {
+        form: np.ptp(np.quantile(times[times != NO_TIME], [0.05, 0.95], method="nearest"))
+        for form, times in readings.items()
+        if _count(times) >= 0.9 * most
     }
-    return list(reversed(best.values()))
+    own = spans["year-first"]
+    is_named = "iso8601" in spans and (readings["iso8601"] == readings["day-first"]).all()
+    if is_named or min(spans.values()) * _MUCH_LONGER < own:
+        return {form: times for form, times in readings.items() if form != "year-first"}
+    return {form: readings[form] for form, span in spans.items() if span <= own * _MUCH_LONGER}
+
+
+def _count(times: Ints) -> int:
+    return int(np.count_nonzero(times != NO_TIME))
 
 
 def _is_temporal(column: pa.Array) -> bool:
@@ -97,64 +119,86 @@ def _plain_iso(text: pa.StringArray) -> Ints | None:
     return None
 
 
+def _each_distinct(texts: pa.StringArray, read: Callable[[str], int | None]) -> Ints:
+    coded = texts.fill_null("").dictionary_encode()
+    values = [NO_TIME if each is None else each for each in map(read, coded.dictionary.to_pylist())]
+    return np.array(values, np.int64).take(np.asarray(coded.indices))
+
+
+def _read_by_pattern(text: str, pattern: str) -> int | None:
+    try:
+        moment = datetime.strptime(text.strip(), pattern)
+    except ValueError:
+        return None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH.replace(tzinfo=UTC)) // MICROSECOND
+
+
+class _Parts(NamedTuple):
+    """A column's distinct values, taken apart."""
+
+    dates: pa.StringArray
+    clocks: Ints  # microseconds to add to the date; NO_TIME if the rest cannot be read
+    zones: dict[str, Bools]  # the values in each zone whose offset varies
+    places: Ints  # of each row's value among them
+
+
 def _read_calendar(text: pa.StringArray, form: TimeFormat) -> Ints:
+    return _assemble(_parts_of(text), form)
+
+
+def _parts_of(text: pa.StringArray) -> _Parts:
     distinct = text.fill_null("").dictionary_encode()
-    text = pc.ascii_lower(pc.utf8_trim_whitespace(distinct.dictionary))
-    text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4:\5:\6.\7")
-    found = pc.extract_regex(pc.utf8_rtrim(text, ":. "), _PARTS)
+    text = pc.utf8_lower(pc.utf8_trim(distinct.dictionary, " \t\r\n\xa0'\"="))
+    if pc.match_substring_regex(text, r"^\d{8}").true_count:
+        text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4:\5:\6.\7\8")
+        text = pc.replace_substring_regex(text, r" ::\.|:?\.(\D|$)", r"\1")  # the parts it lacks
+    found = pc.extract_regex(text, _PARTS)
     parts = {
         field.name: part.fill_null("")
         for field, part in zip(found.type, found.flatten(), strict=True)
     }
-    days, is_day = _days(parts, form)
-    offset, is_time = _time_of_day(parts)
-    times: Ints = np.where(is_day & is_time, days * DAY + offset, NO_TIME)
-    return times.take(np.asarray(distinct.indices))
+    dates = pc.binary_join_element_wise(*(parts[n] for n in ("date", "rest", "year")), "")
+    clocks, is_valid = _time_of_day(parts)
+    coded, zones = parts["zone"].dictionary_encode(), dict[str, Bools]()
+    meanings, codes = list(map(read_zone, coded.dictionary.to_pylist())), np.asarray(coded.indices)
+    for code, meaning in enumerate(meanings):
+        if isinstance(meaning, str):
+            zones[meaning] = zones.get(meaning, False) | (codes == code)
+    minutes = np.array([each if isinstance(each, int) else 0 for each in meanings], np.int64)
+    is_valid &= np.array([each is not None for each in meanings], np.bool_)[codes]
+    clocks = np.where(is_valid, clocks - minutes[codes] * 60 * SECOND, NO_TIME)
+    return _Parts(dates, clocks, zones, np.asarray(distinct.indices))
 
 
-def _days(parts: dict[str, pa.StringArray], form: TimeFormat) -> tuple[Ints, Bools]:
-    """A long year in front, or a month's name, settles the order; else the format does."""
-    first, second, third = (_number(parts[name]) for name in ("first", "second", "third"))
-    first_name, second_name = _month(parts["first"]), _month(parts["second"])
-    first_width, third_width = (pc.utf8_length(parts[end]).to_numpy() for end in ("first", "third"))
-    unnamed = (first_name == 0) & (second_name == 0)
-    short_iso = _equals(parts["dash"], "-") & (first_width == 2) & (third_width == 2) & unnamed
-    year_first = (first_width == 4) & (first_name == 0) | short_iso & (form == "iso8601")
-    month_first = (first_name > 0) | unnamed & ~year_first & (form == "month-first")
-    year = np.where(year_first, first, third)
-    year_width = np.where(year_first, first_width, third_width)
-    year = np.where(year_width == 2, year + np.where(year < 69, 2000, 1900), year)
-    month = np.where(month_first, first + first_name, second + second_name)
-    day = np.select([year_first, month_first], [third, second], first)
-    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1)
-    valid = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months) & (year_width > 1)
-    return days.view(np.int64), valid & (year_first | ~unnamed | (form != "iso8601"))
+def _assemble(parts: _Parts, form: TimeFormat) -> Ints:
+    days = _each_distinct(parts.dates, partial(read_date, form=form))
+    is_valid = (days != NO_TIME) & (parts.clocks != NO_TIME)
+    times = np.where(is_valid, days + parts.clocks, NO_TIME)
+    for zone, rows in parts.zones.items():
+        local = pa.array(times[rows & is_valid], pa.timestamp("us"))
+        zoned = pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest")
+        times[rows & is_valid] = _microseconds(zoned)
+    return times.take(parts.places)
 
 
 def _time_of_day(parts: dict[str, pa.StringArray]) -> tuple[Ints, Bools]:
-    hour, minute = _number(parts["hour"]), _number(parts["minute"])
-    seconds = np.nan_to_num(read_numbers(pc.replace_substring(parts["seconds"], ",", "."), "."))
-    twelve_hour = ~_equals(parts["half"], "")
-    valid = (hour < np.where(twelve_hour, 13, 24)) & (minute < 60) & (seconds < 61)
-    hour = np.where(twelve_hour, hour % 12 + 12 * _equals(parts["half"], "pm"), hour)
-    zone = _number(parts["zone_hour"]) * 60 + _number(parts["zone_minute"])
-    minutes = hour * 60 + minute - np.where(_equals(parts["sign"], "-"), -zone, zone)
-    return minutes * 60 * SECOND + np.rint(seconds * SECOND).astype(np.int64), valid
+    hour, minute, seconds = (_number(parts[name]) for name in ("hour", "minute", "seconds"))
+    # East Asia puts the half of the day in front.
+    halves = pc.binary_join_element_wise(parts["half"], parts["gap"], " ")
+    half = _each_distinct(halves, _half_of_day)
+    is_valid = (hour < np.where(half == NO_TIME, 24, 13)) & (minute < 60) & (seconds < 61)
+    hour = np.where(half == NO_TIME, hour, hour % 12 + np.maximum(half, 0))
+    return np.rint(((hour * 60 + minute) * 60 + seconds) * SECOND).astype(np.int64), is_valid
 
 
-def _number(part: pa.StringArray) -> Ints:
-    numbers: Ints = pc.if_else(pc.ascii_is_decimal(part), part, "0").cast(pa.int64()).to_numpy()
+def _half_of_day(text: str) -> int | None:
+    """The hours to add on a twelve-hour clock, or None if the text speaks of none."""
+    if re.search(r"\bp\.? ?m|下午|午後|오후", text):
+        return 12
+    return 0 if re.search(r"\ba\.? ?m|上午|午前|오전", text) else None
+
+
+def _number(part: pa.StringArray) -> Floats:
+    digits = pc.if_else(pc.equal(part, ""), "0", pc.replace_substring(part, ",", "."))
+    numbers: Floats = digits.cast(pa.float64()).to_numpy()
     return numbers
-
-
-def _month(part: pa.StringArray) -> Ints:
-    """1 to 12 for a month's name, else 0."""
-    index = pc.index_in(pc.utf8_slice_codeunits(part, 0, 3), pa.array(_MONTHS))
-    months: Ints = index.fill_null(-1).to_numpy() + 1
-    return months
-
-
-def _equals(part: pa.StringArray, text: str) -> Bools:
-    equal: Bools = pc.equal(part, text).to_numpy(zero_copy_only=False)
-    return equal

@@ -189,7 +189,7 @@ def _settings(config: Config, summary: Summary) -> dict[str, object]:
     fields, distance, lof = config.fields, config.distance, config.lof
     named = {
         "amount": config.amount,
-        "time": fields.time,
+        "time": fields.time_name,
         "entity": fields.entity,
         "id": fields.id,
         "groups": config.window.by,

@@ -15,7 +15,7 @@ from streamdet.config.load import load_config, parse_config
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import StreamdetError
 from streamdet.sources.files.reader import Files
-from streamdet.sources.infer.profile import profile
+from streamdet.sources.infer.profile import first_rows, profile
 from streamdet.sources.infer.roles import find_roles
 
 CELLS = {
@@ -45,8 +45,8 @@ def roles_in(tmp_path, columns, separator=",", title=""):
     heading = [list(columns)] * (not next(iter(columns)).isdecimal())
     text = title + "".join(separator.join(map(str, row)) + "\n" for row in heading + rows)
     (tmp_path / "t.csv").write_text(text)
-    columns, whole = profile(Files([str(tmp_path / "t.csv")], InputSchema((), others=True)))
-    roles = find_roles(columns, {}, whole)
+    rows, whole = first_rows(Files([str(tmp_path / "t.csv")], InputSchema((), others=True)))
+    roles = find_roles(profile(rows), {}, whole)
     return [
         choice and choice.column for choice in (roles.id, *roles[1:3], roles.amount, roles.currency)
     ]

@@ -248,10 +248,10 @@ def test_other_encodings_are_read_once_named(read, encoding):
     [
         (CLEAN.replace("amount", "amounts"), "no column 'amount'; did you mean 'amounts'"),
         (CLEAN.replace("amount", "amount,amount"), "2 columns are named 'amount'"),
-        (codecs.BOM_UTF16_LE + CLEAN.encode("utf-16-le"), "--encoding or source.encoding"),
+        (codecs.BOM_UTF16_LE + CLEAN.encode("utf-16-le"), "--encoding utf-16"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
         (parquet(TABLE)[:-20], "damaged or cut short"),
-        ('[\n {"id": 1}]', "one JSON array"),
+        ('[\n {"id": 1}', "JSON array cannot be read"),
     ],
     ids=range(6),
 )

@@ -14,20 +14,19 @@ _BAD_QUOTE, _UNFINISHED, _EMPTY = -1, -2, -3
 
 
 def frame_rows(
-    data: bytes, separator: str, fields: int, unnamed: int, line: int, final: bool
+    data: bytes, separator: str, widths: tuple[int, int, int], line: int, final: bool
 ) -> tuple[Bytes, Ints, list[tuple[int, str]], int, int]:
-    """Split `data`, which starts on `line` and ends with a line break, into rows of `fields`.
+    """Split `data`, which starts on `line` and ends with a line break, into rows of one width.
 
-    Up to `unnamed` more, under blank headings, are dropped.
+    `widths` are the fewest fields that a row may have, those that it is given, and the most.
     Returns the valid rows' bytes and lines, the other rows' lines and faults, the number of bytes
     used and the next line.
     """
     source = np.frombuffer(data, np.uint8)
-    clean = np.empty(len(source), np.uint8)
+    fewest, fields, _ = widths
+    clean = np.empty(len(source) * -(-fields // fewest), np.uint8)
     rows = np.empty((np.count_nonzero(source <= _CR), 2), np.int64)
-    size, count, used, line = _frame(
-        source, ord(separator), fields, unnamed, line, final, clean, rows
-    )
+    size, count, used, line = _frame(source, ord(separator), widths, line, final, clean, rows)
     valid = rows[:count, 1] == fields
     faults = [
         (
@@ -45,17 +44,18 @@ def frame_rows(
 def _frame(
     data: Bytes,
     separator: int,
-    fields: int,
-    unnamed: int,
+    widths: tuple[int, int, int],
     line: int,
     final: bool,
     clean: Bytes,
     rows: Ints,
 ) -> tuple[int, int, int, int]:
     size = count = start = 0
+    fewest, fields, most = widths
     while start < len(data):
         found, end, following, lines = _scan_row(data, start, separator, fields)
-        found = fields if fields < found <= fields + unnamed else found
+        lacking = max(fields - found, 0)
+        found = fields if fewest <= found <= most else found
         if (found == _UNFINISHED or lines > 1) and _are_two_rows(data, start, separator, fields):
             found, lines = _BAD_QUOTE, 2
         if found == _UNFINISHED and not final:
@@ -73,8 +73,10 @@ def _frame(
             source, target = data[start:end], clean[size:]
             for offset in range(len(source)):
                 target[offset] = source[offset]
-            target[len(source)] = _LF
-            size += len(source) + 1
+            for offset in range(lacking):
+                target[len(source) + offset] = separator
+            target[len(source) + lacking] = _LF
+            size += len(source) + lacking + 1
         start, line = following, line + lines
     return size, count, start, line
 
@@ -105,7 +107,7 @@ def _scan_row(data: Bytes, start: int, separator: int, fields: int) -> tuple[int
         while not _ends_field(data[at], separator):
             filled = found if data[at] > _SPACE else filled
             at += 1
-        end = at if found == fields else end
+        end = at if found <= fields else end
         if data[at] != separator:
             found = max(filled, min(found, fields)) if filled else _EMPTY
             return found, end, _after_break(data, at), lines

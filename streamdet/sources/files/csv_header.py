@@ -16,6 +16,8 @@ _MAX_LIST_TITLE = 20  # lines
 _SEPARATORS = ",;\t|"
 # A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks.
 _LINE = re.compile(rb'((?:(?<![^,;\t|\r\n])"[^",;]{0,200}"|[^\r\n"]+|")*)(\r\n|\r|\n|\Z)')
+_DATE_OR_CENTS = re.compile(rb"\d[-./]\d\d?[-./]\d|\d[.,]\d\d\b")
+_SPLIT, _REPEAT = re.compile("[;\t|]"), re.compile(r"#\d+$")
 _ID = re.compile(r"\S*\d\S*")
 _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
 
@@ -33,27 +35,29 @@ class Header(NamedTuple):
     end: int  # the bytes before the first row
 
 
-def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | None:
+def find_header(
+    data: bytes, wanted: Sequence[str], final: bool, separator: str | None = None
+) -> Header | None:
     """The first line that names every wanted field; with none wanted, the one that looks right.
 
     None while more data may yet bring it.
     """
     lines = [line for line in islice(_LINE.finditer(data), 2 * MAX_TITLE_LINES) if line[2]]
     final = final or len(lines) >= MAX_TITLE_LINES
-    plain = {_plain(name) for name in wanted}
+    plain, separators = {_plain(_REPEAT.sub("", name)) for name in wanted}, separator or _SEPARATORS
     numbered = all(name.isdecimal() for name in wanted)
-    if numbered and (guessed := _guess(lines, final)):
+    if numbered and (guessed := _guess(lines, final, separators)):
         if not guessed.end or plain <= set(map(_plain, guessed.names)):
             return guessed
     elif not wanted:
         return None
     best, best_fit = Header([], ",", 0), (0, 0)
     for line in lines[:MAX_TITLE_LINES]:
-        for separator in _SEPARATORS:
-            names = _cells(line, separator)
-            fit = len(plain & set(map(_plain, names))), sum(map(bool, names))
-            if fit > best_fit:
-                best, best_fit = Header(names, separator, line.end()), fit
+        for each in separators:
+            names = _cells(line, each)
+            found = plain & {_plain(_REPEAT.sub("", name)) for name in names}
+            if (fit := (len(found), sum(map(bool, names)))) > best_fit:
+                best, best_fit = Header(names, each, line.end()), fit
         if best_fit[0] == len(plain):
             return best
     if not best.names or not final:
@@ -61,7 +65,7 @@ def find_header(data: bytes, wanted: Sequence[str], final: bool) -> Header | Non
     if any("\0" in name or "\ufffd" in name for name in best.names):
         raise StreamdetError("the header is not UTF-8 text; set --encoding or source.encoding")
     # It lacks a field, as `column_index` will say.
-    return best if best_fit[0] else _guess(lines, final) or best
+    return best if best_fit[0] else _guess(lines, final, separators) or best
 
 
 def find_optional_header(data: bytes, heading: str) -> Header | None:
@@ -95,22 +99,20 @@ def _is_heading(cells: list[str], heading: str) -> bool:
     return any(re.search(heading, cell, re.IGNORECASE) for cell in cells)
 
 
-def _guess(lines: Sequence[re.Match[bytes]], final: bool) -> Header | None:
-    options = [
-        option for separator in _SEPARATORS if (option := _guess_with(lines, separator)) is not None
-    ]
+def _guess(lines: Sequence[re.Match[bytes]], final: bool, separators: str) -> Header | None:
+    options = [option for each in separators if (option := _guess_with(lines, each)) is not None]
     if options:
         return max(options, key=lambda option: option[0])[1]
     first = next((line for line in lines if line[1].strip()), None)
     if not first or not final:
         return None
-    separator = max(_SEPARATORS, key=lambda each: len(_cells(first, each)))
+    separator = max(separators, key=lambda each: len(_cells(first, each)))
     return Header(_cells(first, separator), separator, first.end())
 
 
 def _guess_with(
     lines: Sequence[re.Match[bytes]], separator: str
-) -> tuple[tuple[bool, bool, int], Header] | None:
+) -> tuple[tuple[int, ...], Header] | None:
     """A header has words where the rows below it have values. Also says how likely it is."""
     rows = [(line, cells) for line in lines if any(cells := _cells(line, separator))]
     values = [
@@ -127,17 +129,22 @@ def _guess_with(
     valued = {place for place, count in tally.items() if 2 * count > len(data)} or set(tally)
     # Commas may be decimal marks, so any other separator that splits the rows is likelier.
     other = separator != "," and width > 1 and 4 * len(data) >= len(rows)
+    # The right one leaves whole values, with no other separator inside.
+    whole = sum(
+        not _SPLIT.search("".join(rows[data[-1]][1][place : place + 1])) for place in valued
+    )
     for row, (line, cells) in enumerate(rows[: min(MAX_TITLE_LINES, len(rows) - 1)]):
         # A table's index is often saved under a blank heading.
         full = sum(map(bool, cells)) + (not cells[0] and len(cells) == width > 1) >= filled
         below = range(row + 1, min(row + 4, len(rows)))  # a row of units may lie between
         after = next((n for n in below if values[n] & valued or _is_wordy(rows[n][1], filled)), row)
         if full and not values[row] & valued and values[after] & valued:
-            return (True, other, filled), Header(cells, separator, line.end())
+            is_plain = not _DATE_OR_CENTS.search(line[1])  # or it may be a row that is badly split
+            return (is_plain, whole, other, True, filled), Header(cells, separator, line.end())
         if all(valued <= found for found in values[row : row + 20]):
             break
     numbers = [str(place + 1) for place in range(width)]
-    return (False, other, filled), Header(numbers, separator, 0)
+    return (False, whole, other, False, filled), Header(numbers, separator, 0)
 
 
 def _is_wordy(cells: list[str], filled: int) -> bool:
@@ -154,12 +161,14 @@ def column_index(name: str, header: Sequence[str]) -> int:
     places = [place for place, column in enumerate(header) if column == name] or [
         place for place, column in enumerate(header) if _plain(column) == _plain(name)
     ]
+    if not places and _plain(name) in (numbered := list(map(_plain, numbered_repeats(header)))):
+        return numbered.index(_plain(name))
     if not places:
         error = MissingColumn(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
         error.header = header
         raise error
     if len(places) > 1:
-        raise StreamdetError(f"{len(places)} columns are named {name!r}; rename all but one")
+        raise ConfigError(f"{len(places)} columns are named {name!r}; the first is '{name}#1'")
     return places[0]
 
 
@@ -169,14 +178,32 @@ def column_places(schema: InputSchema, header: Sequence[str]) -> dict[str, int]:
         raise ConfigError(
             f"it is past the limit of {MAX_COLUMNS:,} columns to guess among; name them in a config"
         )
-    present = set(map(_plain, header))
-    names = (name for name in schema.names if name in schema.needed or _plain(name) in present)
+    present, needed = {*map(_plain, [*header, *numbered_repeats(header)])}, schema.needed
+    names = (name for name in schema.columns if name in needed or _plain(name) in present)
     places = {name: column_index(name, header) for name in names}
     taken = set(places.values())
-    for place, name in enumerate(header[:MAX_COLUMNS]):
-        if schema.others and name and place not in taken:
+    for place, name in enumerate(numbered_repeats(header[:MAX_COLUMNS]) if schema.others else ()):
+        if name and place not in taken:
             places.setdefault(name, place)
     return places
+
+
+def numbered_repeats(header: Sequence[str]) -> list[str]:
+    """The headings, with those that repeat told apart as `Account#1` and `Account#2`."""
+    totals, seen, names = Counter(header), Counter[str](), []
+    for name in header:
+        seen[name] += 1
+        names.append(f"{name}#{seen[name]}" if name and totals[name] > 1 else name)
+    return names
+
+
+def has_columns(schema: InputSchema, header: Sequence[str]) -> bool:
+    return {*map(_plain, schema.needed)} <= {*map(_plain, [*header, *numbered_repeats(header)])}
+
+
+def variant_for(schema: InputSchema, header: Sequence[str]) -> InputSchema:
+    """The first layout whose columns are all there, or else the usual one."""
+    return next((each for each in schema.variants if has_columns(each, header)), schema)
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,7 @@
 """CSV: parses the rows below the header."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,21 @@ import pyarrow.csv
 
 from streamdet.core.arrays import Bytes
 from streamdet.core.batch import InputSchema
+from streamdet.core.errors import StreamdetError
 from streamdet.core.masking import mask_cards
-from streamdet.sources.files.csv_header import column_places, find_header, find_optional_header
+from streamdet.sources.files.csv_header import (
+    Header,
+    column_places,
+    find_header,
+    find_optional_header,
+    has_columns,
+    variant_for,
+)
+from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import RawRows, no_rows
 lazy from streamdet.sources.files.csv_framing import frame_rows
+
+_MAX_PADDING = 4  # a short row has at least one in so many of the fields
 
 # Or Arrow would take over SIGTERM and SIGINT while it parses, and lose some.
 pa.enable_signal_handlers(False)
@@ -23,10 +35,11 @@ class CsvParser:
     ) -> None:
         """Given a header, it starts in the middle of a file."""
         self.line = 1
-        self._schema, self._names = schema, schema.names
+        self._usual, self._names = schema, schema.names
         self._take_header(header, separator)
 
     def _take_header(self, header: Sequence[str], separator: str) -> None:
+        self._schema = variant_for(self._usual, header)
         places = column_places(self._schema, header) if header else {}
         self.header, self.separator = list(header), separator
         self._places = {name: str(place) for name, place in places.items()}
@@ -42,14 +55,19 @@ class CsvParser:
             self.line += len(table)
         else:
             named = max(place for place, name in enumerate(self.header, 1) if name)
+            fewest = -(-named // _MAX_PADDING) if self._schema.short_rows else named
+            widths = max(fewest, min(named, 2)), named, len(self.header)
             clean, lines, faults, used, self.line = frame_rows(
-                data, self.separator, named, len(self.header) - named, self.line, final
+                data, self.separator, widths, self.line, final
             )
             if not len(lines):
                 return no_rows(self._names, faults), skipped + used
             table = self._read(clean, named, block_bytes=len(clean) + 1)
         columns = {name: table[place].combine_chunks() for name, place in self._places.items()}
-        return RawRows(columns, lines, faults, self.separator == ";"), skipped + used
+        rows = RawRows(
+            columns, lines, faults, self.separator, self.header[-1] == str(len(self.header))
+        )
+        return with_fields(rows, self._schema, self._usual), skipped + used
 
     def _parse_plain(self, data: bytes) -> pa.Table | None:
         """The table, if each line is one full row."""
@@ -82,14 +100,25 @@ class CsvParser:
 
     def _read_header(self, data: bytes, final: bool) -> int:
         """Find the header, and return how many bytes lie before the first row."""
-        needed, heading = self._schema.needed, self._schema.heading
-        if heading and not needed:
-            header = find_optional_header(data, heading)
+        usual = self._usual
+        if usual.heading and not usual.needed:
+            header = find_optional_header(data, usual.heading)
         else:
-            header = find_header(data, needed, final)
+            header = _header_of_a_layout(data, usual)
+            header = header or find_header(data, usual.needed, final, usual.separator)
         if not header:
             return 0
         # A row that is taken for the header may hold a card number.
         self._take_header(list(map(mask_cards, header.names)), header.separator)
         self.line = len(data[: header.end].splitlines()) + 1
         return header.end
+
+
+def _header_of_a_layout(data: bytes, schema: InputSchema) -> Header | None:
+    for each in schema.variants if schema.layouts else ():
+        header = None
+        with suppress(StreamdetError):  # which the usual layout will report
+            header = find_header(data, each.needed, False, each.separator)
+        if header and has_columns(each, header.names):
+            return header
+    return None

@@ -19,10 +19,11 @@ from streamdet.sources.column_formats import ColumnFormats
 from streamdet.sources.decode import decode
 from streamdet.sources.files.csv_framing import MAX_LINES_PER_ROW
 from streamdet.sources.files.csv_parser import CsvParser
+from streamdet.sources.files.kinds import HEAD_BYTES, is_read_whole
 from streamdet.sources.files.lines import MAX_LINE_BYTES, TOO_LONG, end_of_lines
 from streamdet.sources.files.pipes import Opener
 from streamdet.sources.files.position import FilePosition
-from streamdet.sources.files.reader import GZIP, PARQUET, WORKBOOKS, Files, parser_for, path_text
+from streamdet.sources.files.reader import Files, parser_for, path_text
 from streamdet.sources.raw import LineParser, RawRows, no_rows
 
 _PIECE_BYTES = 4 << 20
@@ -112,8 +113,9 @@ class FollowedFile:
             raise FileNotFoundError
         before, self._look_again_at = copy.replace(position), math.inf
         if not position.offset:
-            magic = os.pread(self._descriptor, 4, 0)
-            position.whole = magic.startswith((GZIP, PARQUET, *WORKBOOKS))
+            position.whole = is_read_whole(
+                os.pread(self._descriptor, HEAD_BYTES, 0), self._encoding
+            )
         if position.whole and 0 <= time.time() - status.st_mtime < _UNCHANGED_SECONDS:
             return None, []
         try:
@@ -213,7 +215,9 @@ class FollowedFile:
         return parser_for(self.position.separator.encode() or text, self._schema)
 
     def _decode(self, rows: RawRows) -> Batch:
-        return decode(rows, self._schema, ColumnFormats.of(self._schema), self._origins, 0)
+        return decode(
+            rows, self._schema, ColumnFormats.of(rows.schema or self._schema), self._origins, 0
+        )
 
     def _skip_line(self, start: int) -> Batch | None:
         position, offset = self.position, start + MAX_LINE_BYTES

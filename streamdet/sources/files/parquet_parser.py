@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from streamdet.core.batch import InputSchema
-from streamdet.sources.files.csv_header import column_places
+from streamdet.sources.files.csv_header import column_places, variant_for
+from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import RawRows
 
 _BYTES_PER_COLUMN = 8 << 20  # a page and a dictionary, packed and not
@@ -33,12 +34,13 @@ def _rows_of(
 ) -> Iterator[RawRows]:
     leaves = [parquet.schema.column(index).path for index in range(len(parquet.schema))]
     known = list(dict.fromkeys([*parquet.schema_arrow.names, *leaves]))
+    usual, schema = schema, variant_for(schema, known)
     paths = {
         name: known[place]
         for name, place in column_places(schema, known).items()
-        if name in schema.names or (name in leaves and _is_single(parquet, leaves.index(name)))
+        if name in schema.columns or (name in leaves and _is_single(parquet, leaves.index(name)))
     }
-    most = max(len(schema.names), memory // _BYTES_PER_COLUMN) if memory else len(paths)
+    most = max(len(schema.columns), memory // _BYTES_PER_COLUMN) if memory else len(paths)
     if len(paths) > most:
         log.warning("--memory leaves room for only %d of the file's %d columns", most, len(paths))
         paths = dict(list(paths.items())[:most])
@@ -50,7 +52,7 @@ def _rows_of(
         for name, path in paths.items():
             first, *inner = [path] if path in batch.schema.names else path.split(".")
             columns[name] = pc.struct_field(batch[first], inner) if inner else batch[first]
-        yield RawRows(columns, np.arange(row, row + len(batch)))
+        yield with_fields(RawRows(columns, np.arange(row, row + len(batch))), schema, usual)
         row += len(batch)
 
 

@@ -21,7 +21,7 @@ class FilePosition(Struct):
     separator: str = ""  # "{" for JSON Lines
     unterminated: int = 0  # the last bytes read, if they were judged without a line break
     gone_at: float = 0  # when the file was found to be missing
-    # A whole file is gzip, Parquet or a workbook. Its `offset` is its size when it was opened.
+    # A whole file cannot be entered in the middle. Its `offset` is its size when it was opened.
     whole: bool = False
     finished: bool = False
     rows_checksum: int | None = None

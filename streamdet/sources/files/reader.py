@@ -11,11 +11,12 @@ import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile
 
+import msgspec
 import pyarrow as pa
 
 from streamdet.core.batch import Batch, InputSchema, Origin
@@ -25,6 +26,14 @@ from streamdet.sources.column_formats import ColumnFormats, infer_formats
 from streamdet.sources.decode import decode
 from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.csv_parser import CsvParser
+from streamdet.sources.files.kinds import (
+    GZIP,
+    PARQUET,
+    WORKBOOKS,
+    is_json_array,
+    opening,
+    refuse_unread_kinds,
+)
 from streamdet.sources.files.lines import LineFeeder
 from streamdet.sources.files.pipes import STDIN, Opener
 from streamdet.sources.json_parser import FieldCheck, JsonParser
@@ -33,8 +42,7 @@ lazy from streamdet.sources.files.parquet_parser import parse_parquet
 lazy from streamdet.sources.files.workbook import sheets_of
 
 _PIECE_BYTES = 4 << 20
-GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
-WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MAX_ARRAY_BYTES = 1 << 30
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +57,12 @@ class Files:
         encoding: str = "utf-8",
         memory: int | None = None,
         opener: Opener | None = None,
+        piece_bytes: int | None = None,
     ) -> None:
         # Parsing holds a few dozen times a piece's size.
-        self._piece_bytes = min(_PIECE_BYTES, memory // 64) if memory else _PIECE_BYTES
+        self._piece_bytes = (
+            min(_PIECE_BYTES, memory // 64) if memory else piece_bytes or _PIECE_BYTES
+        )
         self._paths, self._schema, self._encoding = paths, schema, encoding
         self._memory = memory
         self._opener = opener or Opener()
@@ -102,7 +113,9 @@ class Files:
                     if (
                         len(tables) > 1
                         and time
-                        and not error.lacks_any([time, *self._schema.numbers])
+                        and not error.lacks_any(
+                            [*self._schema.made_of.get(time, [time]), *self._schema.number_columns]
+                        )
                     ):
                         raise ConfigError(
                             f"{origin.path.removeprefix(name + '#')}: {error}"
@@ -125,7 +138,10 @@ class Files:
             pieces = iter(partial(read, self._piece_bytes), b"")
             if codecs.lookup(self._encoding).name != "utf-8":
                 pieces = (text.encode() for text in codecs.iterdecode(pieces, self._encoding))
-            return [(Origin(name, "line"), self._parse_text(pieces))]
+            head = _head_of(pieces)
+            if is_json_array(head):
+                return [(Origin(name, "row"), self._parse_text(_as_lines(chain([head], pieces))))]
+            return [(Origin(name, "line"), self._parse_text(chain([head], pieces)))]
         seekable: IO[bytes] = file
         if stream is not file or not file.seekable():
             seekable = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -144,18 +160,38 @@ class Files:
         ]
 
     def _parse_text(self, pieces: Iterator[bytes]) -> Iterator[RawRows]:
-        head = b""
-        for piece in pieces:
-            head += piece
-            if head.removeprefix(codecs.BOM_UTF8).strip():
-                break
-        parser = parser_for(head, self._schema)
+        parser = parser_for(head := _head_of(pieces), self._schema)
         chunks = map(LineFeeder(parser, self._schema.names).feed, chain([head], pieces, [b""]))
         if isinstance(parser, JsonParser):
             yield from map((check := FieldCheck(self._schema)).note, chunks)
             check.conclude()
         else:
             yield from chunks
+
+
+def _head_of(pieces: Iterator[bytes]) -> bytes:
+    head = b""
+    for piece in pieces:
+        head += piece
+        if head.removeprefix(codecs.BOM_UTF8).strip(b"[ \t\r\n"):
+            break
+    return head
+
+
+def _as_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """A JSON array's items, a line each."""
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > _MAX_ARRAY_BYTES:
+            limit = f"{_MAX_ARRAY_BYTES >> 30} GB for a JSON array"
+            raise StreamdetError(f"it is past the limit of {limit}; write a record per line")
+    try:
+        items = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=list[msgspec.Raw])
+    except (ValueError, RecursionError) as error:
+        raise StreamdetError(f"this JSON array cannot be read: {error}") from None
+    for part in batched(items, 10_000, strict=False):
+        yield b"".join(bytes(item).translate(None, b"\r\n") + b"\n" for item in part)
 
 
 def path_text(path: str) -> str:
@@ -175,8 +211,8 @@ def subfolder(path: str, root: str) -> str:
 
 def parser_for(head: bytes, schema: InputSchema) -> LineParser:
     """The parser for a text file that begins with `head`."""
-    opening = head.removeprefix(codecs.BOM_UTF8).lstrip()[:64]
-    if b"".join(opening.split()).startswith(b"[{"):
-        raise StreamdetError("this is one JSON array; write an object per line (jq -c '.[]')")
-    is_json = opening.startswith(b"{") or b'\n{"' in head[:4096]  # the first line may be bad
+    refuse_unread_kinds(head)
+    is_json = opening(head).startswith(b"{") or b'\n{"' in opening(
+        head
+    )  # the first line may be bad
     return JsonParser(schema) if is_json else CsvParser(schema)

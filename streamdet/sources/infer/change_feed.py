@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,7 +41,12 @@ def find_change_feed(columns: Sequence[Column]) -> ChangeFeed | None:
             if field not in by_name:
                 field, values = f"{top}__deleted", ("false",)
         if field in by_name and by_name[field].mostly("^(?:[crudtm]|true|false)$"):
-            is_new = pc.is_in(by_name[field].texts, pa.array(values))
+            ids, changes = by_name.get(f"{inside}id"), by_name[field].texts
+            is_new = pc.is_in(changes, pa.array(values))
+            if ids and _are_mostly_unseen(ids.texts, changes, is_new):
+                is_new = pc.is_in(changes, pa.array(values := (*values, "u")))
+                is_first = pc.equal(pc.index_in(ids.texts, ids.texts), np.arange(len(changes)))
+                is_new = pc.and_(is_new, is_first)
             if not is_new.true_count:
                 raise ConfigError(
                     "the first changes of this feed are no new rows, but only updates or deletes"
@@ -54,12 +60,18 @@ def find_change_feed(columns: Sequence[Column]) -> ChangeFeed | None:
     return None
 
 
+def _are_mostly_unseen(ids: pa.Array, changes: pa.Array, is_new: pa.Array) -> bool:
+    """Whether most updates are of rows that the feed has not shown, and so stand for them."""
+    updated = ids.filter(pc.equal(changes, "u"))
+    return bool(2 * pc.is_in(updated, ids.filter(is_new)).true_count < len(updated))
+
+
 def refuse_encoded_amounts(columns: Sequence[Column]) -> None:
     """Raise if the column that is named most like an amount holds base64, as Kafka Connect's do."""
-    fits = {column: words.weight(column.words, words.AMOUNT) for column in columns}
+    fits = {column: column.weight(words.AMOUNT) for column in columns}
     for column, fit in fits.items():
         is_encoded = column.numbers is None and column.distinct > _FEW and column.mostly(_BASE64)
-        if fit == max(fits.values()) > 0 and is_encoded:
+        if fit == max(fits.values()) > 0 and is_encoded and (fit > 2.5 or column.mostly(r"=$")):
             raise ConfigError(
                 f"{quote(column.name)} holds decimals in base64, such as "
                 f"{quote(column.values[0].as_py())}; set the connector's decimal.handling.mode to "

@@ -11,7 +11,7 @@ from streamdet.core.batch import DAY
 from streamdet.sources.infer import vocabulary as words
 from streamdet.sources.infer.profile import Column
 from streamdet.sources.numbers import read_numbers
-from streamdet.sources.times import NO_TIME, read_times, time_formats
+from streamdet.sources.times import NO_TIME, read_times, time_readings
 
 _MAX_KEYS, _MAX_NUMBERS = 3, 40
 _MOSTLY = 0.9
@@ -24,14 +24,16 @@ class ModelInputs(NamedTuple):
     refit: str
 
 
-def find_model_inputs(spare: Sequence[Column], time: Column, whole: bool) -> ModelInputs:
+def find_model_inputs(
+    spare: Sequence[Column], time: Column, whole: bool, form: str | None
+) -> ModelInputs:
     """`whole` says if all rows were seen."""
-    times = read_times(time.texts, next(iter(time_formats(time.values)), "iso8601"))
+    times = read_times(time.texts, form or next(iter(time_readings(time.values)), "iso8601"))
     order = np.argsort(times, kind="stable")
     usable = [each for each in spare if _may_be_input(each) and not _counts_time(each, order)]
     numbers = [each for each in usable if _is_measure(each)]
     keys = [each for each in usable if each not in numbers and each.uniqueness < _MOSTLY]
-    keys.sort(key=lambda column: (-words.weight(column.words, words.KEY), -column.distinct))
+    keys.sort(key=lambda column: (-column.weight(words.KEY), -column.distinct))
     known = times[times != NO_TIME]
     is_brief = whole and len(known) and np.ptp(known) < _FEW_DAYS
     return ModelInputs(
@@ -42,7 +44,7 @@ def find_model_inputs(spare: Sequence[Column], time: Column, whole: bool) -> Mod
 
 
 def _may_be_input(column: Column) -> bool:
-    named = (words.weight(column.words, each) for each in (words.LABEL, words.NO_INPUT))
+    named = (column.weight(each) for each in (words.LABEL, words.NO_INPUT))
     if column.filled < 0.5 or max(named) > 0 or column.is_dates:
         return False
     # A column that is nearly all one value may be a label under another name.
@@ -53,7 +55,7 @@ def _may_be_input(column: Column) -> bool:
 def _is_measure(column: Column) -> bool:
     if column.numbers is None:
         return False
-    return bool((column.numbers % 1).any()) or words.weight(column.words, words.MEASURE) > 0
+    return bool((column.numbers % 1).any()) or column.weight(words.MEASURE) > 0
 
 
 def _counts_time(column: Column, order: Ints) -> bool:

@@ -1,8 +1,9 @@
 """What the first rows of a table show of each of its columns."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,29 @@ import pyarrow.compute as pc
 
 from streamdet.core.arrays import Floats
 from streamdet.core.batch import Batch
+from streamdet.core.errors import quote
 from streamdet.core.masking import mask_cards
 from streamdet.sources.infer import vocabulary
-from streamdet.sources.numbers import read_numbers
-from streamdet.sources.times import NO_TIME, read_times, time_formats
+from streamdet.sources.numbers import decimal_marks, read_numbers
+from streamdet.sources.times import CALENDARS, NO_TIME, read_times, time_readings
 
 SAMPLE_ROWS = 10_000
 _PROBES = 500  # values that are tried as numbers and times
+_COMPARED_ROWS = 2000  # in which columns are held against each other
 _MAJORITY = 0.6  # of a column's values; the rest may be faults
 _CARD_LIKE = r"[2-6]\d{3}(?:\d{9}|\W{1,3}\d{4,6}\W{1,3}\d{4})"
+_DATE_LIKE = r"^\D*(?:\d{8}|\d{1,4}\D{1,6}\d\d?\D{1,6}\d|\d{1,4}\D{1,16}\d{1,4}(?:\W|$))"
 _WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+")
+_WRAPPER = re.compile(r"\.\$\w+$")  # as in MongoDB's amount.$numberDecimal
+
+
+class Choice(NamedTuple):
+    columns: tuple[str, ...]  # one, a time's parts, or an amount's debit and credit
+    why: str
+
+    @property
+    def column(self) -> str:
+        return " + ".join(self.columns)
 
 
 def words_in(name: str) -> list[str]:
@@ -29,7 +43,8 @@ def words_in(name: str) -> list[str]:
 class Column:
     def __init__(self, name: str, texts: pa.StringArray, own_name: str = "") -> None:
         """`own_name` is the part of the name that tells its role, if not all of it does."""
-        self.name, self.words, self.texts = name, words_in(own_name or name), texts
+        self.name, self.texts = name, texts
+        self.words = words_in(_WRAPPER.sub("", own_name or name))
         self.values = texts.filter(pc.binary_length(texts).fill_null(0).cast(pa.bool_()))
         self.filled = len(self.values) / max(len(texts), 1)
         self._probes = self.values[:: max(1, len(self.values) // _PROBES)]
@@ -50,11 +65,36 @@ class Column:
         return best if len(best) > _MAJORITY * len(self._probes) else None
 
     @cached_property
+    def row_numbers(self) -> Floats:
+        """The number in each of the first rows, or 0."""
+        head = self.texts[:_COMPARED_ROWS]
+        numbers = read_numbers(head, [".", *decimal_marks(head, False, is_money=True)][-1])
+        return np.where(abs(numbers) < 1e15, numbers, 0)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return abs(self.row_numbers)
+
+    @cached_property
     def is_dates(self) -> bool:
         """Whether most values are calendar dates, and not counts of time."""
-        calendars = [f for f in time_formats(self._probes) if f == "iso8601" or "-first" in f]
-        times = read_times(self._probes, calendars[0]) if calendars else np.empty(0)
-        return bool(np.count_nonzero(times != NO_TIME) > _MAJORITY * len(self._probes))
+        is_like = self.mostly(_DATE_LIKE) and not self.mostly(r"^\W*\d+[.,]\d+\W*$")
+        readings = time_readings(self._probes[:50]) if is_like else {}
+        return any(self.reads_as(form) for form in readings if form in CALENDARS)
+
+    def reads_as(self, form: str) -> bool:
+        # Digits alone may be anything, so they must all be dates.
+        least = 0.98 if self.mostly(r"^\d+$") else _MAJORITY
+        count = np.count_nonzero(read_times(self._probes, form) != NO_TIME)
+        return bool(count > least * len(self._probes))
+
+    @property
+    def sample(self) -> str:
+        """Its name and a value, for a message."""
+        return f"{quote(self.name)} has values such as {quote(self.values[len(self.values) // 2])}"
+
+    def weight(self, weights: Mapping[str, float]) -> float:
+        return vocabulary.weight(self.words, weights)
 
     def mostly(self, pattern: str) -> bool:
         matching = pc.match_substring_regex(self._probes, pattern).true_count
@@ -62,7 +102,7 @@ class Column:
 
     @property
     def is_label(self) -> bool:
-        return vocabulary.weight(self.words, vocabulary.LABEL) > 0 and self.distinct <= 10
+        return self.weight(vocabulary.LABEL) > 0 and self.distinct <= 10
 
     @cached_property
     def card_share(self) -> float:
@@ -75,21 +115,23 @@ class Column:
         return bool(pc.match_substring(self.values, "\ufffd").true_count) or "\ufffd" in self.name
 
 
-def profile(batches: Iterable[Batch]) -> tuple[list[Column], bool]:
-    """The columns of the likeliest of the first tables, and whether that was all of the input."""
-    tables: dict[tuple[str, ...], list[Batch]] = {}
-    rows = 0
+def first_rows(batches: Iterable[Batch]) -> tuple[list[Batch], bool]:
+    """Enough to guess from, and whether that was all of the input."""
+    taken, rows = [], 0
     for batch in batches:
-        rows += len(batch) + len(batch.rejected)
-        tables.setdefault(tuple(batch.others), []).append(
-            batch.slice(0, min(len(batch), SAMPLE_ROWS))
-        )
-        if rows >= SAMPLE_ROWS:
+        taken.append(batch.slice(0, min(len(batch), SAMPLE_ROWS)))
+        if (rows := rows + len(batch) + len(batch.rejected)) >= SAMPLE_ROWS:
             break
+    return taken, rows < SAMPLE_ROWS
+
+
+def profile(batches: Iterable[Batch]) -> list[Column]:
+    """The columns of the likeliest of these tables."""
+    tables: dict[tuple[str, ...], list[Batch]] = {}
+    for batch in batches:
+        tables.setdefault(tuple(batch.others), []).append(batch)
     samples = sorted(map(Batch.join, tables.values()), key=len, reverse=True)
     options = [[Column(name, each.other_texts(name)) for name in each.others] for each in samples]
     # Transactions have dates, and a sheet that sums them up mostly has none.
-    dated = (
-        columns for columns in options if len(options) == 1 or any(c.is_dates for c in columns)
-    )
-    return next(dated, options[0] if options else []), rows < SAMPLE_ROWS
+    dated = (each for each in options if options[1:] and any(c.is_dates for c in each))
+    return next(dated, options[0] if options else [])

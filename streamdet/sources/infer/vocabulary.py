@@ -36,7 +36,7 @@ TRANSACTION = {
     *("transaction", "trans", "txn", "tx", "trx", "payment", "order", "event", "record"),
     *("purchase", "opération", "operation", "operación", "buchungstag"),
 }
-PAID = {"original", "orig", "foreign", "local", "source"}
+PAID = {"original", "orig", "foreign", "local", "source", "fx"}
 BILLED = {"billing", "billed", "converted", "settlement", "settled", "base", "home"}
 WITH_OR_WITHOUT = {"excl", "ex", "exc", "excluding", "incl", "inc", "including", "inkl", "before"}
 LABEL = _weights((1, "fraud class label target chargeback anomaly outlier laundering"))
@@ -46,9 +46,22 @@ TIME = _weights(
     (-3, "posted post posting settled settlement clearing value valuta valeur wertstellung"),
     (-4, "updated modified statement load loaded import imported export extract report"),
     (-10, "birth dob born expiry expires expiration due opened open signup since issue issued"),
-    (-10, "days hours id"),
+    (-10, "days hours id version duration"),
 )
 CLOCK = _weights((1, "time timestamp ts dt seconds"), (-1, "hour day days month year of local"))
+DATE_PARTS = [(["year"], ["jahr"]), (["month"], ["monat"]), (["day"], ["tag"])]
+TIMES_OF_DAY = [[word] for word in ("time", "zeit", "uhrzeit", "heure", "hora", "ora", "tijd")]
+ZONE = _weights((1, "zone timezone tz zeitzone offset"))
+CREDIT = _weights(
+    (
+        1,
+        "credit credits crédit cr in inflow deposit deposits received haben gutschrift eingang bij",
+    ),
+    (
+        -1,
+        "debit debits débit dr out outflow withdrawal withdrawals spent soll belastung ausgang af",
+    ),
+)
 AMOUNT = _weights(
     (4, "amount amt betrag montant importe importo bedrag belopp beloeb kwota monto valor"),
     (3, "total spend spent paid gross brutto ttc sum summe umsatz charge expenditure"),
@@ -68,7 +81,7 @@ ENTITY = _weights(
     (-1.5, "last suffix name"),
     (-10, "type brand scheme network present country city state zip age gender status limit level"),
     (-10, "balance date merchant acceptor expiry bin issuer class category currency entry mode"),
-    (-10, "code description desc agent segment transaction supplier vendor to dest receiver"),
+    (-10, "code description desc agent segment supplier vendor to dest receiver"),
     (-10, "gl l ledger nominal expense"),
 )
 ID = _weights(
