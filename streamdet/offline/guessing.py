@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError, StreamdetError
-from streamdet.sources.files.csv_header import has_columns
+from streamdet.sources.columns import has_columns
 from streamdet.sources.files.reader import Files, path_text
 from streamdet.sources.frames import Frame
 from streamdet.sources.infer.profile import first_rows, profile

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from streamdet.core.batch import Batch, InputSchema, Origin
 from streamdet.sources.column_formats import ColumnFormats, infer_formats
+from streamdet.sources.columns import column_places
 from streamdet.sources.decode import decode
-from streamdet.sources.files.csv_header import column_places
 from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import RawRows, as_text
 

@@ -14,7 +14,7 @@ from streamdet.core.arrays import Bytes, Int32s, Ints
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import ConfigError
 from streamdet.core.masking import mask_cards
-from streamdet.sources.files.csv_header import variant_for
+from streamdet.sources.columns import variant_for
 from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import ABSENT, RawRows
 lazy from streamdet.sources import json_scan

@@ -16,7 +16,7 @@ from streamdet.core.arrays import Bools, Ints
 from streamdet.core.batch import Batch
 from streamdet.core.errors import ConfigError, quote
 from streamdet.core.labels import FRAUD, Labels
-from streamdet.sources.files.csv_header import MissingColumn
+from streamdet.sources.columns import MissingColumn
 from streamdet.sources.files.reader import Files
 from streamdet.sources.frames import Frame
 from streamdet.sources.spec import LabelsConfig

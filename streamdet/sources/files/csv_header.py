@@ -3,15 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from streamdet.core.batch import InputSchema
-from streamdet.core.errors import ConfigError, StreamdetError, suggest
+from streamdet.core.errors import StreamdetError
+from streamdet.sources.columns import plain_name
 
 MAX_TITLE_LINES = 1000
-MAX_COLUMNS = 2000
 _MAX_LIST_TITLE = 20  # lines
 _SEPARATORS = ",;\t|"
 # A line, in which a short quoted heading may be wrapped. It always matches, so it never backtracks.
@@ -20,13 +19,6 @@ _DATE_OR_CENTS = re.compile(rb"\d[-./]\d\d?[-./]\d|\d[.,]\d\d\b")
 _SPLIT, _REPEAT = re.compile("[;\t|]"), re.compile(r"#\d+$")
 _ID = re.compile(r"\S*\d\S*")
 _VALUE = re.compile(r"(?:[A-Z]{0,3}\W+)?\d[^A-Za-z]*(?:[A-Za-z]{1,9}[^A-Za-z]*){0,2}")
-
-
-class MissingColumn(ConfigError):
-    header: Sequence[str] = ()
-
-    def lacks_any(self, names: Iterable[str]) -> bool:
-        return not set(map(_plain, names)) <= set(map(_plain, self.header))
 
 
 class Header(NamedTuple):
@@ -44,10 +36,13 @@ def find_header(
     """
     lines = [line for line in islice(_LINE.finditer(data), 2 * MAX_TITLE_LINES) if line[2]]
     final = final or len(lines) >= MAX_TITLE_LINES
-    plain, separators = {_plain(_REPEAT.sub("", name)) for name in wanted}, separator or _SEPARATORS
+    plain, separators = (
+        {plain_name(_REPEAT.sub("", name)) for name in wanted},
+        separator or _SEPARATORS,
+    )
     numbered = all(name.isdecimal() for name in wanted)
     if numbered and (guessed := _guess(lines, final, separators)):
-        if not guessed.end or plain <= set(map(_plain, guessed.names)):
+        if not guessed.end or plain <= set(map(plain_name, guessed.names)):
             return guessed
     elif not wanted:
         return None
@@ -55,7 +50,7 @@ def find_header(
     for line in lines[:MAX_TITLE_LINES]:
         for each in separators:
             names = _cells(line, each)
-            found = plain & {_plain(_REPEAT.sub("", name)) for name in names}
+            found = plain & {plain_name(_REPEAT.sub("", name)) for name in names}
             if (fit := (len(found), sum(map(bool, names)))) > best_fit:
                 best, best_fit = Header(names, each, line.end()), fit
         if best_fit[0] == len(plain):
@@ -154,57 +149,3 @@ def _is_wordy(cells: list[str], filled: int) -> bool:
 def _cells(line: re.Match[bytes], separator: str) -> list[str]:
     text = " ".join(line[1][: csv.field_size_limit()].decode(errors="replace").splitlines())
     return [cell.strip() for cell in next(csv.reader([text], delimiter=separator))]
-
-
-def column_index(name: str, header: Sequence[str]) -> int:
-    """Where a field is: the column of that very name, or else of that name in another case."""
-    places = [place for place, column in enumerate(header) if column == name] or [
-        place for place, column in enumerate(header) if _plain(column) == _plain(name)
-    ]
-    if not places and _plain(name) in (numbered := list(map(_plain, numbered_repeats(header)))):
-        return numbered.index(_plain(name))
-    if not places:
-        error = MissingColumn(f"there is no column {name!r}; {suggest(name, filter(None, header))}")
-        error.header = header
-        raise error
-    if len(places) > 1:
-        raise ConfigError(f"{len(places)} columns are named {name!r}; the first is '{name}#1'")
-    return places[0]
-
-
-def column_places(schema: InputSchema, header: Sequence[str]) -> dict[str, int]:
-    """Where the layout's fields are; with `others`, also each other column that has a name."""
-    if schema.others and not schema.names and sum(map(bool, header)) > MAX_COLUMNS:
-        raise ConfigError(
-            f"it is past the limit of {MAX_COLUMNS:,} columns to guess among; name them in a config"
-        )
-    present, needed = {*map(_plain, [*header, *numbered_repeats(header)])}, schema.needed
-    names = (name for name in schema.columns if name in needed or _plain(name) in present)
-    places = {name: column_index(name, header) for name in names}
-    taken = set(places.values())
-    for place, name in enumerate(numbered_repeats(header[:MAX_COLUMNS]) if schema.others else ()):
-        if name and place not in taken:
-            places.setdefault(name, place)
-    return places
-
-
-def numbered_repeats(header: Sequence[str]) -> list[str]:
-    """The headings, with those that repeat told apart as `Account#1` and `Account#2`."""
-    totals, seen, names = Counter(header), Counter[str](), []
-    for name in header:
-        seen[name] += 1
-        names.append(f"{name}#{seen[name]}" if name and totals[name] > 1 else name)
-    return names
-
-
-def has_columns(schema: InputSchema, header: Sequence[str]) -> bool:
-    return {*map(_plain, schema.needed)} <= {*map(_plain, [*header, *numbered_repeats(header)])}
-
-
-def variant_for(schema: InputSchema, header: Sequence[str]) -> InputSchema:
-    """The first layout whose columns are all there, or else the usual one."""
-    return next((each for each in schema.variants if has_columns(each, header)), schema)
-
-
-def _plain(name: str) -> str:
-    return " ".join(name.casefold().split())

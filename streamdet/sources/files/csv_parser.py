@@ -11,14 +11,8 @@ from streamdet.core.arrays import Bytes
 from streamdet.core.batch import InputSchema
 from streamdet.core.errors import StreamdetError
 from streamdet.core.masking import mask_cards
-from streamdet.sources.files.csv_header import (
-    Header,
-    column_places,
-    find_header,
-    find_optional_header,
-    has_columns,
-    variant_for,
-)
+from streamdet.sources.columns import column_places, has_columns, variant_for
+from streamdet.sources.files.csv_header import Header, find_header, find_optional_header
 from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import RawRows, no_rows
 lazy from streamdet.sources.files.csv_framing import frame_rows

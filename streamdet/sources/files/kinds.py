@@ -21,7 +21,7 @@ _UNREAD = {
 
 
 def opening(head: bytes) -> bytes:
-    return head[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip()
+    return head.removeprefix(codecs.BOM_UTF8).lstrip()[:HEAD_BYTES]
 
 
 def is_json_array(head: bytes) -> bool:

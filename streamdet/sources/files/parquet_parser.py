@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from streamdet.core.batch import InputSchema
-from streamdet.sources.files.csv_header import column_places, variant_for
+from streamdet.sources.columns import column_places, variant_for
 from streamdet.sources.layouts import with_fields
 from streamdet.sources.raw import RawRows
 

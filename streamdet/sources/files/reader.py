@@ -23,8 +23,8 @@ from streamdet.core.batch import Batch, InputSchema, Origin
 from streamdet.core.errors import ConfigError, StreamdetError
 from streamdet.core.masking import mask_cards
 from streamdet.sources.column_formats import ColumnFormats, infer_formats
+from streamdet.sources.columns import MissingColumn
 from streamdet.sources.decode import decode
-from streamdet.sources.files.csv_header import MissingColumn
 from streamdet.sources.files.csv_parser import CsvParser
 from streamdet.sources.files.kinds import (
     GZIP,

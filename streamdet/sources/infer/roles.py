@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamdet.core.batch import KEY
 from streamdet.core.errors import ConfigError, StreamdetError, quote
-from streamdet.sources.files.csv_header import column_index
+from streamdet.sources.columns import column_index
 from streamdet.sources.infer import vocabulary as words
 from streamdet.sources.infer.amounts import find_amount, find_currency
 from streamdet.sources.infer.change_feed import find_change_feed, refuse_encoded_amounts
