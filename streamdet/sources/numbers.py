@@ -44,21 +44,23 @@ def read_numbers(column: pa.Array, decimal: Decimal) -> Floats:
     if is_numeric(column):
         return _floats(column.cast(pa.float64(), safe=False))
     text = as_text(column)
-    if decimal == ",":
-        return _read_written(text, decimal)
-    return read_apart(text, _USUAL, _plain, partial(_read_written, decimal=decimal))
+    usual, quickly = (
+        (_USUAL.replace(r"\.", ","), _with_comma) if decimal == "," else (_USUAL, _plain)
+    )
+    return read_apart(text, usual, quickly, partial(_read_written, decimal=decimal))
 
 
 def _read_written(text: pa.StringArray, decimal: Decimal) -> Floats:
     if decimal == "plain":
         marked = pc.match_substring_regex(text, r"[^-+.\deE\s]")
         text, decimal = pc.if_else(marked, None, text), "."
-    before, digits, after = pc.extract_regex(text, _pattern(decimal)).flatten()
+    distinct = text.fill_null("").dictionary_encode()
+    before, digits, after = pc.extract_regex(distinct.dictionary, _pattern(decimal)).flatten()
     bare = pc.replace_substring_regex(digits, rf"[^-\deE{decimal}]", "")
     sizes = _floats(pc.replace_substring(bare, ",", ".").cast(pa.float64()))
     coded = pc.binary_join_element_wise(before, after, "0").fill_null("0").dictionary_encode()
     signs = np.array([_sign(each, decimal) for each in coded.dictionary.to_pylist()], np.float64)
-    return sizes * signs.take(np.asarray(coded.indices))
+    return (sizes * signs.take(np.asarray(coded.indices))).take(np.asarray(distinct.indices))
 
 
 @lru_cache(1 << 12)
@@ -121,6 +123,12 @@ def _plain(text: pa.StringArray) -> Floats | None:
         return _floats(text.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
+
+
+def _with_comma(text: pa.StringArray) -> Floats | None:
+    if pc.match_substring(text, ".").true_count:
+        return None
+    return _plain(pc.replace_substring(text, ",", "."))
 
 
 def _floats(column: pa.Array) -> Floats:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from streamdet.core.arrays import Bools, Floats, Ints
 from streamdet.core.batch import DAY, SECOND
 from streamdet.core.formats import TimeFormat
+from streamdet.core.texts import text_buffers
 from streamdet.sources.numbers import is_numeric, read_numbers
 from streamdet.sources.raw import as_text, read_apart
 lazy from streamdet.sources.dates import EPOCH, MICROSECOND, read_date, read_zone
@@ -24,11 +25,14 @@ _EPOCH_UNITS = {"epoch-s": 1e6, "epoch-ms": 1e3, "epoch-us": 1, "epoch-ns": 1e-3
 _SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in the days that spreadsheets count
 _DAYS_TO_1990 = 7305
 _MUCH_LONGER = 5
+_ZERO = ord("0")
+# What follows the hour: a mark, or a digit with its worth in seconds.
+_WITHIN_HOUR: list[str | float] = [":", 600, 60, ":", 10, 1, ".,", *(0.1**n for n in range(1, 10))]
 _USUAL = (
     r"^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
     r"(?:\.\d{1,6})?(?:Z|[-+]\d\d:\d\d)?$"
 )
-_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:[t ]?(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?)?(\D|$)"
+_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:[tT ]?(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?)?(\D|$)"
 # A date, then perhaps a time of day and its zone. C and Java put the year last of all.
 _PARTS = (
     r"^(?P<date>.{0,50}?\d)(?:(?P<gap>\D{0,12}[^\d.])(?P<hour>\d\d?)[:.h](?P<minute>\d\d)"
@@ -140,18 +144,45 @@ class _Parts(NamedTuple):
     clocks: Ints  # microseconds to add to the date; NO_TIME if the rest cannot be read
     zones: dict[str, Bools]  # the values in each zone whose offset varies
     places: Ints  # of each row's value among them
+    within_hour: Ints  # by row, the microseconds that were taken out first
 
 
 def _read_calendar(text: pa.StringArray, form: TimeFormat) -> Ints:
     return _assemble(_parts_of(text), form)
 
 
+def _on_the_hour(text: pa.StringArray) -> tuple[pa.StringArray, Ints]:
+    """Zero each value's minutes and seconds, which leaves few different ones; and return those."""
+    data, bounds = text_buffers(text)
+    data, taken = (
+        np.append(data[: bounds[-1]], np.zeros(9, np.uint8)),
+        np.zeros(len(text), np.int64),
+    )
+    colons = np.asarray(pc.find_substring_regex(text, r":[0-5]\d(?::[0-5]\d)?(?:[^:\d]|$)"))
+    at = bounds[:-1] + colons
+    is_offset = np.isin(data[at - 2], list(b"+-")) | np.isin(data[at - 3], list(b"+-"))
+    rows = np.flatnonzero((colons >= 0) & ~is_offset)
+    at = at[rows]
+    for step in _WITHIN_HOUR:
+        expected = step.encode() if isinstance(step, str) else b"0123456789"
+        goes_on = (at < bounds[rows + 1]) & np.isin(data[at], list(expected), kind="table")
+        rows, at = rows[goes_on], at[goes_on]
+        if not isinstance(step, str):
+            taken[rows] += (data[at].astype(np.int64) - _ZERO) * round(step * SECOND)
+            data[at] = _ZERO
+        at += 1
+    return pa.StringArray.from_buffers(len(text), *map(pa.py_buffer, (bounds, data))), taken
+
+
 def _parts_of(text: pa.StringArray) -> _Parts:
     distinct = text.fill_null("").dictionary_encode()
-    text = pc.utf8_lower(pc.utf8_trim(distinct.dictionary, " \t\r\n\xa0'\"="))
+    text = pc.utf8_trim(distinct.dictionary, " \t\r\n\xa0'\"=")
     if pc.match_substring_regex(text, r"^\d{8}").true_count:
         text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4:\5:\6.\7\8")
         text = pc.replace_substring_regex(text, r" ::\.|:?\.(\D|$)", r"\1")  # the parts it lacks
+    text, within_hour = _on_the_hour(text)
+    hours, rows = text.dictionary_encode(), np.asarray(distinct.indices)
+    text = pc.utf8_lower(hours.dictionary)
     found = pc.extract_regex(text, _PARTS)
     parts = {
         field.name: part.fill_null("")
@@ -167,7 +198,7 @@ def _parts_of(text: pa.StringArray) -> _Parts:
     minutes = np.array([each if isinstance(each, int) else 0 for each in meanings], np.int64)
     is_valid &= np.array([each is not None for each in meanings], np.bool_)[codes]
     clocks = np.where(is_valid, clocks - minutes[codes] * 60 * SECOND, NO_TIME)
-    return _Parts(dates, clocks, zones, np.asarray(distinct.indices))
+    return _Parts(dates, clocks, zones, np.asarray(hours.indices)[rows], within_hour[rows])
 
 
 def _assemble(parts: _Parts, form: TimeFormat) -> Ints:
@@ -178,7 +209,8 @@ def _assemble(parts: _Parts, form: TimeFormat) -> Ints:
         local = pa.array(times[rows & is_valid], pa.timestamp("us"))
         zoned = pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest")
         times[rows & is_valid] = _microseconds(zoned)
-    return times.take(parts.places)
+    times = times.take(parts.places)
+    return np.where(times == NO_TIME, NO_TIME, times + parts.within_hour)
 
 
 def _time_of_day(parts: dict[str, pa.StringArray]) -> tuple[Ints, Bools]:

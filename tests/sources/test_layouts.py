@@ -211,6 +211,20 @@ def test_a_balance_alone_is_never_the_amount_and_an_id_that_repeats_is_none(save
     assert given(path, amount="b").config().fields.id is None
 
 
+def test_measures_that_go_together_are_no_balance(save):
+    rng = np.random.default_rng(0)
+    far = rng.normal(size=2000) * np.where(np.arange(2000) < 200, 9, 0.5)
+    rows = zip(far, far + rng.normal(size=2000), rng.lognormal(3, 1, 2000).round(2), strict=True)
+    text = "v1,v2,amount\n" + "".join(f"{a:.2f},{b:.2f},{c}\n" for a, b, c in rows)
+    assert given(save(text)).config().amount == "amount"
+
+
+def test_parts_of_a_second_are_kept():
+    texts = pa.array(["x", "3.7.2026 1:02:03", "3.7.2026 1:02:03,5", "3.7.2026 1:02:03.1234567 PM"])
+    times = read_times(texts[1:], "day-first")
+    assert (times - times[0]).tolist() == [0, 500_000, 12 * 3600 * 10**6 + 123_456]
+
+
 def test_a_fee_on_a_few_rows_is_no_credit_and_an_unused_credit_column_is_one(save):
     text = table("date,value,extra", lambda n, t, s, c, cents: (t, cents / 100, "" if n else 2.5))
     assert records_of(given(save(text))) == RIGHT

@@ -52,7 +52,7 @@ def _named(column: Column) -> float:
 
 def _is_running_sum(total: Column, change: Column) -> bool:
     """Whether a row's change leads from its total to another's, far more often than by chance."""
-    totals, changes = np.rint(total.row_numbers * 100), np.rint(change.row_numbers * 100)
+    totals, changes = np.rint(total.row_numbers * 1e4), np.rint(change.row_numbers * 1e4)
     rows = np.flatnonzero((changes != 0) & (totals != 0) & (abs(changes) != abs(totals)))[:200]
     if len(rows) < 3 or total.uniqueness < 0.5:
         return False
@@ -60,7 +60,7 @@ def _is_running_sum(total: Column, change: Column) -> bool:
         max(len(np.intersect1d(totals[rows] + sign * own, totals)) for sign in (1, -1))
         for own in (changes[rows], np.roll(changes[rows], len(rows) // 2))
     )
-    return bool(true > by_chance + 0.4 * len(rows))
+    return bool(true > 0.4 * len(rows) + 2 * by_chance)
 
 
 def _single(column: Column, moves_a_balance: bool) -> _Candidate:
